@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -36,6 +37,7 @@ class CheckpointReader {
 
   const std::string& path() const { return folder_.path(); }
   bool has_manifest() const { return folder_.manifest().has_value(); }
+  const std::optional<Manifest>& manifest() const { return folder_.manifest(); }
   const std::vector<Manifest::File>& files() const { return files_; }
   const std::map<std::string, StoredTensor, std::less<>>& tensors() const { return tensors_; }
   std::map<std::string, std::string> metadata() const;

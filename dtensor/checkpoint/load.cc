@@ -5,6 +5,7 @@
 #include "weft/dtensor/checkpoint/agreement.h"
 #include "weft/dtensor/checkpoint/checkpoint.h"
 #include "weft/dtensor/checkpoint/checkpoint_reader.h"
+#include "weft/dtensor/checkpoint/migration.h"
 #include "weft/dtensor/context.h"
 #include "weft/dtensor/reshard.h"
 #include "weft/io/utf8.h"
@@ -17,6 +18,18 @@ using internal::CheckpointReader;
 using internal::Context;
 using internal::Json;
 using internal::Quoted;
+
+// The targets that the checkpoint has values for, under the names that it knows them by.
+NamedTensors ByStoredName(const CheckpointReader& reader, const NamedTensors& tensors) {
+  if (!reader.has_manifest()) return tensors;
+  NamedTensors targets;
+  for (const auto& [name, tensor] : tensors) {
+    if (const auto stored = internal::StoredName(*reader.manifest(), name)) {
+      targets.emplace_back(*stored, tensor);
+    }
+  }
+  return targets;
+}
 
 // Returns the names that this rank answers for: those of the tensors whose mesh it leads.
 Json CheckTargets(const CheckpointReader& reader, const NamedTensors& tensors, int rank) {
@@ -88,11 +101,12 @@ CheckpointExtras LoadCheckpoint(World& world, const std::string& folder,
     extras = {reader->metadata(), reader->ReadSmallFiles()};
     return Json();
   });
+  const NamedTensors targets = ByStoredName(*reader, tensors);
   const std::vector<Json> names =
-      internal::Agree(world, [&] { return CheckTargets(*reader, tensors, world.rank()); });
+      internal::Agree(world, [&] { return CheckTargets(*reader, targets, world.rank()); });
   if (!options.allow_unused) CheckAllUsed(*reader, names);
   internal::Agree(world, [&] {
-    for (const auto& [name, tensor] : tensors) {
+    for (const auto& [name, tensor] : targets) {
       if (tensor.mesh().Contains(world.rank())) ReadInto(*reader, name, tensor);
     }
     reader->CheckUnchanged();

@@ -56,7 +56,7 @@ std::string Manifest::Format() const {
                   Json::Object().Set("dtype", format_as(tensor.dtype)).Set("shape", tensor.shape));
   }
   Json json = Json::Object();
-  json.Set("format", kFormat).Set("version", kVersion).Set("metadata", texts);
+  json.Set("format", kFormat).Set("version", version).Set("metadata", texts);
   json.Set("files", listed).Set("tensors", described);
   json.Set(kChecksumKey, ChecksumOf(json));
   return json.Dump(1) + "\n";
@@ -67,10 +67,11 @@ Manifest Manifest::Parse(std::string text, std::string_view source) {
   if (!json.is_object() || !json.Has("format") || json["format"] != Json(kFormat)) {
     Fail("{} is not the manifest of a weft checkpoint", source);
   }
-  if (const int64_t version = json["version"].AsInt(); version != kVersion) {
-    Fail("{} has version {}, and this weft reads version {}", source, version, kVersion);
+  const int64_t version = json["version"].AsInt();
+  if (version < 1 || version > kVersion) {
+    Fail("{} has version {}, and this weft reads versions 1 to {}", source, version, kVersion);
   }
-  Manifest manifest;
+  Manifest manifest{.version = static_cast<int>(version)};
   std::set<std::string> names;
   for (const Json& file : json["files"].items()) {
     const std::string& name = file["name"].AsString();

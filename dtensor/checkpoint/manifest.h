@@ -14,7 +14,8 @@ namespace weft::internal {
 // What a checkpoint consists of.
 struct Manifest {
   static constexpr std::string_view kFileName = "manifest.json";
-  static constexpr int kVersion = 1;
+  // The version that saves write. All earlier ones have the same layout, and still open.
+  static constexpr int kVersion = 2;
 
   struct File {
     std::string name;
@@ -29,6 +30,7 @@ struct Manifest {
   std::vector<File> files;
   std::map<std::string, Tensor, std::less<>> tensors;
   std::map<std::string, std::string> metadata;
+  int version = kVersion;
 
   // Null if it lists no such file.
   const File* FindFile(std::string_view name) const;

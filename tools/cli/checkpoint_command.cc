@@ -47,7 +47,7 @@ std::string Summary(const CheckpointReader& reader) {
 
 Json Describe(const CheckpointReader& reader) {
   Json json = Json::Object().Set("format", reader.has_manifest() ? "weft" : "pytorch");
-  if (reader.has_manifest()) json.Set("version", Manifest::kVersion);
+  if (reader.has_manifest()) json.Set("version", reader.manifest()->version);
   Json metadata = Json::Object();
   for (const auto& [key, value] : reader.metadata()) {
     metadata.Set(key, value);

@@ -124,6 +124,32 @@ TEST_CASE("an optimizer's state is whole whether or not gradients are set") {
   }
 }
 
+TEST_CASE("version 1 gives each parameter the shared step count, and leaves the rate alone") {
+  const std::string folder = ScratchFolder();
+  OnRanks(1, [&](World& world) {
+    const auto scalar = [&](double value, DType dtype) {
+      return Counting(world, {{"dp", 1}}, {}, "R", value, dtype);
+    };
+    const NamedTensors saved = {{"my.optimizer.step", scalar(7, DType::kI64)},
+                                {"my.optimizer.exp_avg.w", scalar(1, DType::kF32)}};
+    SaveCheckpoint(world, folder, saved);
+    const DTensor steps = scalar(0, DType::kI64), rate = scalar(0.5, DType::kF64);
+    NamedTensors state = saved;
+    state.emplace_back("my.optimizer.steps.w", steps);
+    state.emplace_back("my.optimizer.rate", rate);
+    ExpectError([&] { LoadCheckpoint(world, folder, state); }, {"has no tensor"});
+
+    Manifest manifest = Manifest::Load(folder + "/manifest.json");
+    manifest.version = 1;
+    internal::WriteFile(folder + "/manifest.json", manifest.Format());
+    LoadCheckpoint(world, folder, state);
+    ExpectCounting(steps, 7);
+    ExpectCounting(rate, 0.5);
+    state.emplace_back("my.optimizer.steps.other", steps);
+    ExpectError([&] { LoadCheckpoint(world, folder, state); }, {"has no tensor", "steps.other"});
+  });
+}
+
 TEST_CASE("two different tensors under one name are refused, and equal ones saved once") {
   const std::string folder = ScratchFolder();
   OnRanks(4, [&](World& world) {
@@ -247,8 +273,8 @@ TEST_CASE("a manifest may be saved with a BOM and CRLF, but names no file outsid
   std::string text = "\xEF\xBB\xBF";
   for (const char c : manifest.Format()) text += c == '\n' ? "\r\n" : std::string(1, c);
   CHECK(Manifest::Parse(text, "m").files.at(0).bytes == 8);
-  text.replace(text.find("\"version\": 1"), 12, "\"version\": 2");
-  ExpectError([&] { Manifest::Parse(text, "m"); }, {"version 2"});
+  text.replace(text.find("\"version\": 2"), 12, "\"version\": 3");
+  ExpectError([&] { Manifest::Parse(text, "m"); }, {"version 3"});
   for (const char* name : {"../a", "/a", "a/b", "..", "", ".weft-staging", "manifest.json"}) {
     manifest.files[0].name = name;
     ExpectError([&] { Manifest::Parse(manifest.Format(), "m"); }, {"m: ", "name"});
