@@ -11,8 +11,8 @@ namespace {
 
 template <typename Make>
 DTensor NewTensor(Context* context, const Spec& spec, const Make& make) {
-  return DTensor(
-      std::allocate_shared<TensorState>(RecyclingAllocator<TensorState>(), context, spec, make));
+  return DTensor(std::allocate_shared<TensorState>(RecyclingAllocator<TensorState>(), context,
+                                                   context->next_node, spec, make));
 }
 
 }  // namespace
@@ -65,17 +65,21 @@ const Tensor& MutableLocal(const DTensor& tensor) {
   return state.local;
 }
 
+DTensor CastShard(const DTensor& tensor, DType dtype) {
+  if (tensor.dtype() == dtype) return tensor;
+  return Context::Of(tensor).Make(tensor.spec().With(dtype),
+                                  tensor.has_local() ? tensor.local().Cast(dtype) : Tensor());
+}
+
 void Rebind(const DTensor& tensor, const Spec& spec, Tensor local) {
   TensorState& state = tensor.state();
   state.spec = spec;
   state.local = std::move(local);
   state.reload = nullptr;
-  Node* node = state.edge.node.get();
-  if (node != nullptr && node->is_leaf()) {
-    node->outputs = {state.spec};
-    node->grad = {};
-  } else {
-    state.edge = {};
+  if (state.edge.node != nullptr && !state.edge.node->is_leaf()) state.edge = {};
+  if (Node* leaf = FindLeaf(tensor).get()) {
+    leaf->outputs = {state.spec};
+    leaf->grad = {};
   }
 }
 

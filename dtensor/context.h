@@ -5,7 +5,9 @@
 #include <string_view>
 #include <vector>
 
+#include "weft/dtensor/autograd/captures.h"
 #include "weft/dtensor/dtensor.h"
+#include "weft/dtensor/name_claim.h"
 #include "weft/dtensor/plan/plan_cache.h"
 #include "weft/dtensor/plan/propagation.h"
 #include "weft/dtensor/plan/redistribution.h"
@@ -13,6 +15,7 @@
 
 namespace weft::internal {
 
+class MeanDivisors;
 class SavedTensor;
 
 // Told what a rank's ops do, for tools that explain it.
@@ -41,6 +44,8 @@ class Context {
     return *device;
   }
 
+  bool is_dry_run() { return device(DeviceKind::kCpu).kind() == DeviceKind::kMeta; }
+
   // A tensor with this shard, which is not checked. `local` may be undefined.
   DTensor Make(const Spec& spec, Tensor local);
   // A tensor with a new shard of this shape, which is not checked.
@@ -53,17 +58,30 @@ class Context {
   // Throws if the mesh has ranks that the world does not.
   void CheckMesh(const DeviceMesh& mesh);
 
-  RandomDraw NextDraw() { return random.Next(world_.seed()); }
+  // For a tensor of this global shape, which `op` draws.
+  RandomDraw NextDraw(std::string_view op, const Shape& shape) {
+    return {random.NextKey(world_.seed()), random.FirstElement(op, shape)};
+  }
+
+  // Whatever reads or writes a tensor's value calls this first.
+  void Touch(const DTensor& tensor) const {
+    if (captures != nullptr) captures->AddTensor(tensor);
+  }
 
   PlanCache plans;
   bool grad_enabled = true;
   bool strict = false;
-  bool in_backward = false;  // Also during Recompute's second call.
+  bool in_backward = false;  // Not during Recompute's second call, which must repeat its first.
+  bool in_module = false;    // Whether a module's Forward is running.
+  bool evaluating = false;   // Modules that are called act as they do after Eval.
   RandomState random;
   int64_t next_node = 0;
   // If set, takes over the saving of tensors for backward. See Recompute.
   std::function<SavedTensor(const DTensor&)>* save_hook = nullptr;
   PlanObserver* observer = nullptr;
+  Captures* captures = nullptr;           // Set during Recompute's first call.
+  MeanDivisors* mean_divisors = nullptr;  // Set while a microbatch's loss is computed.
+  std::shared_ptr<NameClaim::Registry> names = std::make_shared<NameClaim::Registry>();
 
  private:
   friend class SpecsOnlyScope;
@@ -88,6 +106,9 @@ class SpecsOnlyScope {
 // The shard, contiguous and ready to be written in place: it is copied first if another tensor
 // could see the write. Autograd is not told.
 const Tensor& MutableLocal(const DTensor& tensor);
+
+// Casts each rank's shard on its own, so a Partial stays one. Autograd is not told.
+DTensor CastShard(const DTensor& tensor, DType dtype);
 
 // Gives every handle of `tensor` a new spec and shard. A leaf stays a leaf, with its hooks and
 // without its gradient.

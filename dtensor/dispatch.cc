@@ -10,6 +10,7 @@
 #include "weft/dtensor/context.h"
 #include "weft/dtensor/op.h"
 #include "weft/dtensor/reshard.h"
+#include "weft/kernels/trace.h"
 
 namespace weft::internal {
 namespace {
@@ -30,6 +31,19 @@ std::string DescribeInputs(Specs specs) {
   return fmt::format("{}, on {}", fmt::join(parts, " and "), specs[0].mesh());
 }
 
+DType WidenedIfF16(DType dtype) { return dtype == DType::kF16 ? DType::kF32 : dtype; }
+
+// Whether the op, given f32 in place of f16, gives f32 in place of f16.
+bool RunsInF32(const OpType& type, const void* op, Specs inputs) {
+  std::vector<Spec> wide;
+  for (const Spec& spec : inputs) wide.push_back(spec.With(WidenedIfF16(spec.dtype())));
+  try {
+    return !Propagate(type.make_rule(op, wide), wide).sums_in_f16;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 // One op at one set of attributes and input specs, as one rank runs it.
 class CachedOp : public PlanCache::Entry {
  public:
@@ -46,7 +60,9 @@ class CachedOp : public PlanCache::Entry {
     }
     const DeviceMesh& mesh = given[0].mesh();
     on_mesh = mesh.Contains(context.rank());
-    direct = on_mesh && !plan.decompose && plan.inputs == given;
+    widens = plan.sums_in_f16 && RunsInF32(*op.type, key.get(), plan.inputs);
+    direct = on_mesh && !plan.decompose && !widens && plan.inputs == given;
+    tracer = context.world().tracer();
     layout.input_specs = plan.inputs;
     layout.output_specs = plan.outputs;
     if (!on_mesh) return;
@@ -64,7 +80,9 @@ class CachedOp : public PlanCache::Entry {
   std::vector<Spec> given;
   OpPlan plan;
   ShardLayout layout;
+  Tracer* tracer = nullptr;
   bool on_mesh = false;
+  bool widens = false;  // It runs in f32, and its sums are reduced before they become f16.
   bool direct = false;  // Run takes the inputs as they are.
 };
 
@@ -79,7 +97,7 @@ struct Call {
   // Whether nothing has to be done but Run, on one output.
   bool is_plain() const {
     return cached.direct && !records && context.observer == nullptr &&
-           cached.plan.outputs.size() == 1;
+           context.captures == nullptr && cached.plan.outputs.size() == 1;
   }
 };
 
@@ -134,6 +152,30 @@ DTensor NewOutput(const Call& call, int i) {
   return call.context.Make(layout.output_specs[i], *layout.device, layout.output_boxes[i].shape);
 }
 
+// An op that calls no kernel works on the memory itself, and is charged for reading its inputs and
+// writing its outputs.
+[[gnu::noinline]] void RunTraced(const Call& call, const Shards& shards) {
+  Tracer& tracer = *call.cached.tracer;
+  const size_t events = tracer.events().size();
+  const double start = tracer.Now();
+  call.op.type->run(call.op.op, shards);
+  const auto is_kernel = [](const TraceEvent& e) { return e.kind == TraceEvent::Kind::kKernel; };
+  if (std::ranges::any_of(std::span(tracer.events()).subspan(events), is_kernel)) return;
+  int64_t bytes = 0;
+  for (int i = 0; i < shards.input_count(); ++i) bytes += shards.in(i).bytes();
+  for (int i = 0; i < std::ssize(call.cached.plan.outputs); ++i) bytes += shards.out(i).bytes();
+  tracer.Add({.dtype = shards.out().dtype(),
+              .name = tracer.Intern(call.name()),
+              .bytes = bytes,
+              .start = start,
+              .end = tracer.Now()});
+}
+
+[[gnu::always_inline]] inline void RunOnShards(const Call& call, InputList inputs, Inputs outputs) {
+  const Shards shards(call.cached.layout, inputs, outputs);
+  call.cached.tracer == nullptr ? call.op.type->run(call.op.op, shards) : RunTraced(call, shards);
+}
+
 DTensor RunView(const Call& call, InputList inputs) {
   const ShardLayout& layout = call.cached.layout;
   Tensor view = call.op.type->view(call.op.op, Shards(layout, inputs, {}));
@@ -162,6 +204,17 @@ DTensors RunDecomposed(const Call& call, const DTensors& inputs) {
   return outputs;
 }
 
+DTensors RunWidened(const Call& call, DTensors inputs) {
+  for (DTensor& input : inputs) input = CastShard(input.Detach(), WidenedIfF16(input.dtype()));
+  DTensors outputs = DispatchAll(call.op, inputs);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const DType dtype = call.cached.plan.outputs[i].dtype();
+    if (dtype != DType::kF16) continue;
+    outputs[i] = CastShard(Reshard(outputs[i], outputs[i].spec().Reduced()), dtype);
+  }
+  return outputs;
+}
+
 DTensors RunInGeneral(const Call& call, InputList given) {
   // Reshards and decompositions plan too, which may push this plan out of the cache.
   const auto keep_alive = call.cached.shared_from_this();
@@ -173,6 +226,7 @@ DTensors RunInGeneral(const Call& call, InputList given) {
   std::vector<const DTensor*> pointers;
   inputs.reserve(given.size());
   for (size_t i = 0; i < given.size(); ++i) {
+    call.context.Touch(*given[i]);
     // In x * x, one reshard serves both.
     const bool repeats = i > 0 && &given[i]->state() == &given[i - 1]->state() &&
                          plan.inputs[i] == plan.inputs[i - 1];
@@ -182,7 +236,9 @@ DTensors RunInGeneral(const Call& call, InputList given) {
   }
 
   DTensors outputs;
-  if (plan.decompose) {
+  if (call.cached.widens) {
+    outputs = RunWidened(call, inputs);
+  } else if (plan.decompose) {
     outputs = RunDecomposed(call, inputs);
   } else if (!call.cached.on_mesh) {
     for (const Spec& spec : plan.outputs) outputs.push_back(call.context.Make(spec, {}));
@@ -190,7 +246,7 @@ DTensors RunInGeneral(const Call& call, InputList given) {
     outputs.push_back(RunView(call, pointers));
   } else {
     for (int i = 0; i < std::ssize(plan.outputs); ++i) outputs.push_back(NewOutput(call, i));
-    call.op.type->run(call.op.op, Shards(call.cached.layout, pointers, outputs));
+    RunOnShards(call, pointers, outputs);
   }
   if (call.records) RecordOp(call.op, inputs, outputs);
   return outputs;
@@ -204,7 +260,7 @@ DTensors RunInGeneral(const Call& call, InputList given) {
 
 [[gnu::always_inline]] inline DTensor RunPlain(const Call& call, InputList inputs) {
   DTensor output = NewOutput(call, 0);
-  call.op.type->run(call.op.op, Shards(call.cached.layout, inputs, {&output, 1}));
+  RunOnShards(call, inputs, {&output, 1});
   return output;
 }
 
@@ -237,7 +293,7 @@ void DispatchInPlace(const OpRef& op, InputList inputs) {
   if (call.is_plain() && op.type->run != nullptr && call.cached.plan.outputs[0] == target.spec() &&
       IsWritable(target.local())) {
     target.state().reload = nullptr;
-    op.type->run(op.op, Shards(call.cached.layout, inputs, {&target, 1}));
+    RunOnShards(call, inputs, {&target, 1});
   } else {
     Assign(target, RunOne(call, inputs), call.name());
   }

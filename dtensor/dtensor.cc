@@ -27,13 +27,17 @@ Spec GradSpecBefore(const Spec& source, const Spec& grad) {
 }
 
 Node& LeafOf(const DTensor& tensor, std::string_view what) {
-  Node* node = tensor.state().edge.node.get();
-  if (node == nullptr) Fail("{}: {} needs no gradient; call RequireGrad", what, tensor.spec());
-  if (!node->is_leaf()) {
-    Fail("{}: {} is the result of {}, not a leaf; use AddHook or Detach", what, tensor.spec(),
-         node->name);
+  if (Node* leaf = internal::FindLeaf(tensor).get()) return *leaf;
+  if (!tensor.requires_grad()) {
+    Fail("{}: {} needs no gradient; call RequireGrad", what, tensor.spec());
   }
-  return *node;
+  Fail("{}: {} is the result of {}, not a leaf; use AddHook or Detach", what, tensor.spec(),
+       tensor.state().edge.node->name);
+}
+
+// Whether the tensor needs no gradient, and has never needed one.
+bool IsConstant(const DTensor& tensor) {
+  return !tensor.requires_grad() && internal::FindLeaf(tensor) == nullptr;
 }
 
 }  // namespace
@@ -56,6 +60,7 @@ DTensor DTensor::Distribute(World& world, const Tensor& whole, const DeviceMesh&
 World& DTensor::world() const { return state().context->world(); }
 
 const Tensor& DTensor::local() const {
+  Context::Of(*this).Touch(*this);
   if (!has_local()) {
     box();
     Fail("{} has no values yet: initialise or load it first", spec());
@@ -124,30 +129,39 @@ DTensor DTensor::Redistribute(const Spec& to) const {
 }
 
 DTensor DTensor::RequireGrad(bool required) const {
-  if (requires_grad()) {
-    if (required) return *this;
-    LeafOf(*this, "require_grad");
+  if (required == requires_grad()) return *this;
+  if (!required) {
+    if (Node& leaf = LeafOf(*this, "require_grad"); leaf.owner == state_.get()) {
+      leaf.frozen = true;
+      state_->EnsureTraining().frozen_leaf = state_->edge.node;
+    }
     state_->edge = {};
-  } else if (required) {
-    if (!IsFloat(dtype())) Fail("require_grad: only floats have gradients, not {}", spec());
-    auto leaf = std::make_shared<Node>();
+    return *this;
+  }
+  if (!IsFloat(dtype())) Fail("require_grad: only floats have gradients, not {}", spec());
+  std::shared_ptr<Node> leaf = internal::FindLeaf(*this);
+  if (leaf == nullptr) {
+    leaf = std::make_shared<Node>();
     leaf->name = "leaf";
     leaf->sequence = state_->context->next_node++;
     leaf->outputs = {spec()};
-    state_->edge = {std::move(leaf)};
+    leaf->owner = state_.get();
   }
+  leaf->frozen = false;
+  state_->edge = {std::move(leaf)};
   return *this;
 }
 
-DTensor DTensor::grad() const { return requires_grad() ? LeafOf(*this, "grad").grad : DTensor(); }
+DTensor DTensor::grad() const { return IsConstant(*this) ? DTensor() : LeafOf(*this, "grad").grad; }
 
 void DTensor::SetGrad(const DTensor& grad) const {
-  if (!grad.defined() && !requires_grad()) return;
+  if (!grad.defined() && IsConstant(*this)) return;
   LeafOf(*this, "set_grad").grad =
       grad.defined() ? internal::ConformGrad(grad, spec(), "set_grad").Detach() : DTensor();
 }
 
 DTensor DTensor::Detach() const {
+  Context::Of(*this).Touch(*this);
   // A wrapped buffer is written in place, so sharing it would show the write.
   const Tensor& shard = state().local;
   DTensor result =

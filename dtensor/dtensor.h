@@ -15,6 +15,7 @@ namespace weft {
 namespace internal {
 
 class Context;
+class NameClaim;
 class Node;
 
 // An output of a node of the autograd graph.
@@ -23,12 +24,29 @@ struct Edge {
   int output = 0;
 };
 
+// What only parameters and an optimizer's state need.
+struct TrainingState {
+  // A leaf that needs no gradient for now keeps its gradient and its hooks here.
+  std::shared_ptr<Node> frozen_leaf;
+  // Tells a module's parameter from others that have its name.
+  std::weak_ptr<const NameClaim> name;
+  // A pipeline gives this copy of a tied weight the gradient that an earlier copy has too.
+  bool repeats_gradient = false;
+  // A checkpoint may lack this tensor, which is then zero. It is not saved while it has no storage.
+  bool zero_if_absent = false;
+};
+
 // What the handles to one DTensor share.
 struct TensorState {
-  // `make` returns the shard, which so is not moved: that would copy its shape and strides.
+  // The shard is built in place by `make`, since moving it would copy its shape and strides.
   template <typename Make>
-  TensorState(Context* context, Spec spec, const Make& make)
-      : context(context), spec(std::move(spec)), local(make()) {}
+  TensorState(Context* context, int64_t created, Spec spec, const Make& make)
+      : context(context), spec(std::move(spec)), local(make()), created(created) {}
+
+  TrainingState& EnsureTraining() {
+    if (training == nullptr) training = std::make_unique<TrainingState>();
+    return *training;
+  }
 
   Context* context;
   Spec spec;
@@ -36,6 +54,8 @@ struct TensorState {
   Edge edge;     // Where its gradient goes, if it needs one.
   // If set, backward calls this for the value, and the graph does not keep the tensor alive.
   std::shared_ptr<const std::function<Tensor()>> reload;
+  int64_t created;  // The context's next_node when it was made.
+  std::unique_ptr<TrainingState> training;
 };
 
 }  // namespace internal
@@ -111,7 +131,8 @@ class DTensor {
   // LocalMap is the safer form.
   DTensor ToLocal(const Placements& grad_placements) const;
 
-  // Makes this float tensor a leaf whose gradient Backward accumulates, or stops that.
+  // Makes this float tensor a leaf whose gradient Backward accumulates, or stops that. A leaf that
+  // stops keeps its hooks and the gradient that it has.
   DTensor RequireGrad(bool required = true) const;
   bool requires_grad() const { return state().edge.node != nullptr; }
   // A leaf's gradient so far; undefined if there is none. It is Shard where the leaf is, Replicate
@@ -132,6 +153,7 @@ class DTensor {
     if (state_ == nullptr) FailUndefined();
     return *state_;
   }
+  std::weak_ptr<internal::TensorState> weak_state() const { return state_; }
 
  private:
   [[noreturn]] static void FailUndefined();

@@ -8,8 +8,8 @@
 
 namespace weft {
 
-// Tensors by their names in a whole model, in an order that is the same on all ranks. Tensors that
-// share a name are copies of one value, as a weight tied across pipeline stages is.
+// Tensors by their names in a whole model, in an order that is the same on all ranks. The copies of
+// a weight that is tied across pipeline stages share a name.
 using NamedTensors = std::vector<std::pair<std::string, DTensor>>;
 
 }  // namespace weft

@@ -14,7 +14,7 @@ namespace weft::internal {
 // gradient draws the same numbers again.
 struct RandomDraw {
   uint64_t key = 0;
-  int64_t first_row = 0;
+  int64_t first = 0;  // Where the tensor starts among the elements that the whole batch would draw.
 
   // For the shard at `offset` of a tensor of the global `shape`.
   RandomPlace PlaceAt(const Shape& shape, const Dims& offset) const;
@@ -23,8 +23,8 @@ struct RandomDraw {
 // The same in every process, unlike Abseil's hashes.
 uint64_t StableHash(std::string_view text);
 
-// The draw that initialises the parameter of this name, whatever was drawn before.
-RandomDraw NamedDraw(uint64_t seed, std::string_view name);
+// The draw that initialises the parameter with this NameClaim::Key, whatever was drawn before.
+RandomDraw NamedDraw(uint64_t seed, uint64_t name_key);
 
 // See RandomPosition.
 struct RandomState {
@@ -32,7 +32,10 @@ struct RandomState {
   uint64_t path = 0;
   std::unordered_map<uint64_t, uint64_t> draws_by_path;
 
-  RandomDraw Next(uint64_t seed);
+  uint64_t NextKey(uint64_t seed);
+  // RandomDraw::first for a tensor of this shape. Throws, naming `op`, if the shape does not show
+  // which of its elements belong to which rows.
+  int64_t FirstElement(std::string_view op, const Shape& shape) const;
 };
 
 }  // namespace weft::internal

@@ -144,6 +144,7 @@ void Paste(const DTensor& source, const Dims& shift, const DTensor& target) {
 
 void Assign(const DTensor& target, const DTensor& value, std::string_view op) {
   Context& context = Context::Of(target);
+  context.Touch(target);
   TensorState& state = target.state();
   if (value.shape() != target.shape() || value.dtype() != target.dtype() ||
       value.mesh() != target.mesh() || value.spec().device() != state.spec.device()) {

@@ -1,5 +1,6 @@
 #include "weft/dtensor/scopes.h"
 
+#include "weft/base/error.h"
 #include "weft/dtensor/context.h"
 
 namespace weft {
@@ -11,6 +12,9 @@ NoGradScope::NoGradScope(World& world) : setting_(Context::Of(world).grad_enable
 StrictScope::StrictScope(World& world, bool strict) : setting_(Context::Of(world).strict, strict) {}
 
 void SetRandomPosition(World& world, const RandomPosition& position) {
+  if (position.first_row < 0 || position.rows < 0) {
+    Fail("a microbatch cannot have {} rows from row {} on", position.rows, position.first_row);
+  }
   internal::RandomState& random = Context::Of(world).random;
   random.position = position;
   random.draws_by_path.clear();

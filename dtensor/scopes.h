@@ -50,9 +50,12 @@ class StrictScope {
 // how many draws that path has made since the position was set. Nothing else: not the mesh.
 struct RandomPosition {
   int64_t step = 0;
-  // Where dim 0 of a drawn tensor starts in the whole batch, so that a microbatch draws its rows'
-  // share of what the whole batch would.
+  // Where a microbatch starts in the whole batch, so that it draws its rows' share of what the
+  // whole batch would.
   int64_t first_row = 0;
+  // How many rows it has. A drawn tensor may then be any reshape of one whose dim 0 counts them.
+  // With 0, its dim 0 must count them.
+  int64_t rows = 0;
 };
 void SetRandomPosition(World& world, const RandomPosition& position);
 RandomPosition GetRandomPosition(World& world);

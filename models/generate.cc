@@ -6,6 +6,7 @@
 
 #include "weft/base/error.h"
 #include "weft/dtensor/ops/creation.h"
+#include "weft/dtensor/ops/elementwise.h"
 #include "weft/dtensor/ops/reductions.h"
 #include "weft/dtensor/ops/shape_ops.h"
 #include "weft/dtensor/scopes.h"
@@ -65,7 +66,14 @@ class Decoder {
 int64_t Choose(const DTensor& logits, const DeviceMesh& mesh, const Sampling& sampling,
                std::mt19937_64& random) {
   const DeviceKind device = logits.spec().device();
-  if (sampling.greedy()) return ReplicateOn(ArgMax(logits, -1), mesh, device).ItemOr<int64_t>(0);
+  if (sampling.greedy()) {
+    // NaN counts as the largest.
+    const auto [largest, id] = Max(logits, -1);
+    const DTensor checked = Where(Abs(largest) < INFINITY, id, -1);
+    const auto chosen = ReplicateOn(checked, mesh, device).ItemOr<int64_t>(0);
+    if (chosen < 0) internal::FailLogitsNotFinite();
+    return chosen;
+  }
   const Tensor whole = ReplicateOn(logits, mesh, device).local();
   if (whole.device().kind() == DeviceKind::kMeta) return 0;
   // The standard fixes the generator's output, but not that of its distributions.

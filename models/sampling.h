@@ -18,6 +18,8 @@ struct Sampling {
 
 namespace internal {
 
+[[noreturn]] void FailLogitsNotFinite();
+
 // The token at `uniform`, in [0, 1), along the kept tokens' probabilities. They are laid out by id,
 // so that rounding, which differs between meshes, seldom changes the choice. Not for greedy.
 int64_t Sample(std::span<const float> logits, const Sampling& sampling, double uniform);

@@ -48,7 +48,7 @@ T Number(std::string_view text) {
   return number;
 }
 
-// Five lines, of which the last two are "=" if they are as in `previous`.
+// Six lines, of which the last two are "=" if they are as in `previous`.
 std::string Encode(int key, const Header& header, const Header& previous) {
   std::string draws = "=";
   if (header.draws_by_path != previous.draws_by_path) {
@@ -56,16 +56,18 @@ std::string Encode(int key, const Header& header, const Header& previous) {
     for (const auto& [path, count] : header.draws_by_path)
       draws += fmt::format("{}:{} ", path, count);
   }
-  return fmt::format("{}\n{}\n{}\n{}\n{}", key, header.microbatches, header.first_row, draws,
+  return fmt::format("{}\n{}\n{}\n{}\n{}\n{}", key, header.microbatches, header.first_row,
+                     header.rows, draws,
                      header.values == previous.values ? "=" : EncodeValues(header.values));
 }
 
 // Brings `header` up to date, and returns its key.
 int Decode(std::string_view message, const DeviceMesh& mesh, Header& header) {
-  const std::array<std::string_view, 5> lines = absl::StrSplit(message, absl::MaxSplits('\n', 4));
-  const auto& [key, microbatches, first_row, draws, values] = lines;
+  const std::array<std::string_view, 6> lines = absl::StrSplit(message, absl::MaxSplits('\n', 5));
+  const auto& [key, microbatches, first_row, rows, draws, values] = lines;
   header.microbatches = Number<int>(microbatches);
   header.first_row = Number<int64_t>(first_row);
+  header.rows = Number<int64_t>(rows);
   if (draws != "=") {
     header.draws_by_path.clear();
     for (const std::string_view item : absl::StrSplit(draws, ' ', absl::SkipEmpty())) {

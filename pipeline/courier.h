@@ -14,7 +14,7 @@ struct Header {
   Signature values;  // All on the sending stage's mesh.
   // The rest is for forward hops. The count lets ranks that disagree on it fail at once.
   int microbatches = 0;
-  int64_t first_row = 0;
+  int64_t first_row = 0, rows = 0;
   // RandomState's counts, so that a later stage goes on counting where an earlier one stopped.
   std::unordered_map<uint64_t, uint64_t> draws_by_path;
 };

@@ -14,6 +14,7 @@
 #include "weft/dtensor/ops/elementwise.h"
 #include "weft/dtensor/reshard.h"
 #include "weft/kernels/trace.h"
+#include "weft/pipeline/batch_means.h"
 
 namespace weft::internal {
 namespace {
@@ -85,12 +86,20 @@ class Executor {
       first_rows_.push_back(row);
       row += RowsOf(microbatch.inputs).value_or(0);
     }
-    if (job.loss != nullptr && stages.Runs(stages.last())) shares_ = Shares(job.microbatches);
+    if (job.loss != nullptr && stages.Runs(stages.last())) {
+      shares_ = Shares(job.microbatches);
+      const auto is_weighed = [](const Microbatch& part) { return part.weight.has_value(); };
+      if (shares_.size() > 1 && std::ranges::none_of(job.microbatches, is_weighed)) {
+        means_.emplace(job.microbatches, shares_);
+      }
+    }
     if (job.loss == nullptr) result_.outputs.resize(job.microbatches.size());
   }
 
   JobResult Run() && {
     const ScopedValue<bool> grad_mode(context_.grad_enabled, !schedule_.forward_only());
+    const ScopedValue<bool> evaluating(context_.evaluating,
+                                       schedule_.forward_only() && job_.loss != nullptr);
     for (const auto& step : job_.program) {
       if (const auto* group = std::get_if<HopGroup>(&step)) {
         in_flight_.push_back(Start(*group));
@@ -99,6 +108,7 @@ class Executor {
       }
     }
     while (!in_flight_.empty()) LandOldest();
+    if (means_) means_->Check();
     context_.random = {.position = {.step = random_at_start_.position.step + 1},
                        .path = random_at_start_.path};
     return std::move(result_);
@@ -151,6 +161,7 @@ class Executor {
     if (stage == 0) {
       parcel = {{.microbatches = schedule_.microbatches(),
                  .first_row = first_rows_[microbatch],
+                 .rows = RowsOf(job_.microbatches[microbatch].inputs).value_or(0),
                  .draws_by_path = random_at_start_.draws_by_path},
                 job_.microbatches[microbatch].inputs};
     }
@@ -160,7 +171,12 @@ class Executor {
       if (sent.requires_grad) kept.leaves.Add(sent.name, GatherGradOf(parcel.values[sent.name]));
     }
     context_.random.position.first_row = header.first_row;
+    context_.random.position.rows = header.rows;
     context_.random.draws_by_path = std::move(header.draws_by_path);
+    const bool takes_means = means_ && stage == stages_.last();
+    if (takes_means) means_->Begin(microbatch);
+    const ScopedValue<MeanDivisors*> divisors(context_.mean_divisors,
+                                              takes_means ? &*means_ : nullptr);
     StageList::Call call = stages_.Run(stage, parcel.values);
 
     if (stage < stages_.last()) {
@@ -308,6 +324,7 @@ class Executor {
   const RandomState random_at_start_;
   std::vector<int64_t> first_rows_;
   std::vector<double> shares_;
+  std::optional<BatchMeans> means_;
   std::vector<int> backwards_left_;  // By stage.
   int actions_run_ = 0;
 

@@ -2,6 +2,7 @@
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
+#include <absl/strings/str_split.h>
 
 #include <algorithm>
 #include <optional>
@@ -10,6 +11,7 @@
 #include "weft/base/error.h"
 #include "weft/dtensor/autograd/node.h"
 #include "weft/dtensor/ops/elementwise.h"
+#include "weft/dtensor/optim/gradients.h"
 #include "weft/dtensor/reshard.h"
 #include "weft/dtensor/scopes.h"
 
@@ -21,10 +23,18 @@ GradientReducer::GradientReducer(const StageList& stages, Courier& courier, Link
   ListOwnParameters();
   // All messages are exchanged before any is judged, so that none is left in the channel.
   std::vector<Signature> listed;
+  std::map<std::string, std::set<std::string>> numbers;  // The NameNumbers under each name.
   for (int stage = 0; stage < stages.size(); ++stage) {
     Signature signature;
-    for (const auto& [name, tensor] : own_[stage]) signature.push_back({name, tensor.spec()});
-    listed.push_back(courier.Publish(stage, signature));
+    for (const auto& [name, tensor] : own_[stage]) {
+      signature.push_back({fmt::format("{} {}", NameNumber(tensor), name), tensor.spec()});
+    }
+    for (ValueSpec& parameter : listed.emplace_back(courier.Publish(stage, signature))) {
+      const std::pair<std::string, std::string> parts =
+          absl::StrSplit(parameter.name, absl::MaxSplits(' ', 1));
+      parameter.name = parts.second;
+      numbers[parameter.name].insert(parts.first);
+    }
   }
   absl::flat_hash_map<std::string_view, std::pair<int, const Spec*>> first_seen;
   for (int stage = 0; stage < stages.size(); ++stage) {
@@ -43,7 +53,16 @@ GradientReducer::GradientReducer(const StageList& stages, Courier& courier, Link
         Fail("pipeline: the tied {:?} is {} in stage {}, but {} in stage {}", parameter.name, *spec,
              first, parameter.spec, stage);
       }
+      if (numbers[parameter.name].size() > 1) {
+        Fail(
+            "pipeline: the tied {:?} is a separate parameter in stages {} and {}, each with first "
+            "values of its own; join them with TieTo",
+            parameter.name, first, stage);
+      }
       holders.push_back(stage);
+      if (stages.Runs(stage)) {
+        CopyOf(stage, parameter.name).state().EnsureTraining().repeats_gradient = true;
+      }
     }
   }
   for (const std::string& name : tied) {
@@ -73,8 +92,7 @@ void GradientReducer::Reopen() {
   if (!std::exchange(totals_shared_, false)) return;
   for (const auto& [name, holders] : holders_) {
     for (const int stage : std::span(holders).subspan(1)) {
-      if (stages_.Runs(stage) && CopyOf(stage, name).requires_grad())
-        CopyOf(stage, name).SetGrad({});
+      if (stages_.Runs(stage)) CopyOf(stage, name).SetGrad({});
     }
   }
 }
@@ -91,7 +109,7 @@ void GradientReducer::ReducePartials() const {
   std::optional<std::pair<DTensor, PendingReshard>> previous;
   for (const auto& parameters : own_) {
     for (const auto& [name, parameter] : parameters) {
-      const DTensor grad = parameter.requires_grad() ? parameter.grad() : DTensor();
+      const DTensor grad = parameter.grad();
       if (!grad.defined() || grad.spec() == GradSpec(parameter.spec())) continue;
       PendingReshard next(grad, GradSpec(parameter.spec()));
       if (previous) previous->first.SetGrad(previous->second.Wait());
@@ -105,8 +123,7 @@ Signature GradientReducer::GradientsOf(int stage) const {
   Signature gradients;
   for (const auto& [name, parameter] : own_[stage]) {
     if (!holders_.contains(name)) continue;
-    gradients.push_back({name, GradSpec(parameter.spec()),
-                         parameter.requires_grad() && parameter.grad().defined()});
+    gradients.push_back({name, GradSpec(parameter.spec()), parameter.grad().defined()});
   }
   return gradients;
 }
@@ -147,7 +164,7 @@ void GradientReducer::AddTied() {
   const TensorState* adding_to = nullptr;
   for (size_t i = 0; i < parts.size(); ++i) {
     const DTensor& parameter = recipients[i];
-    if (!parameter.defined() || !parameter.requires_grad()) continue;
+    if (!parameter.defined() || FindLeaf(parameter) == nullptr) continue;
     const bool is_first = std::exchange(adding_to, &parameter.state()) != &parameter.state();
     parameter.SetGrad(is_first ? parts[i] : parameter.grad() + parts[i]);
   }

@@ -14,8 +14,8 @@ struct Microbatch {
   Values inputs;
   // For the loss, on the last stage's mesh. Other ranks may leave them out.
   Values targets;
-  // How many things its loss is the mean of, such as tokens that count. The default is its rows.
-  // At 0, it has no loss and no gradient.
+  // How many things its loss is the mean of. At 0, it has no loss and no gradient. If no microbatch
+  // has one, they are weighed by rows, and CrossEntropy's mean is over the whole batch's labels.
   std::optional<double> weight;
 };
 
@@ -24,8 +24,9 @@ struct Microbatch {
 // ranks if dim 0 is sharded. Every rank must call it with the same shapes.
 std::vector<Microbatch> SplitBatch(const Values& inputs, const Values& targets, int count);
 
-// Weighs each microbatch by how many of its labels, its only target, are not `ignore_index`. It
-// reads values, so it is collective over the labels' mesh; a dry run counts all labels.
+// For a mean over labels that is not CrossEntropy's: weighs each microbatch by how many of its
+// labels, its only target, are not `ignore_index`. It reads values, so it is collective over the
+// labels' mesh; a dry run counts all labels.
 void WeighByTokens(std::span<Microbatch> microbatches, int64_t ignore_index = -100);
 
 }  // namespace weft

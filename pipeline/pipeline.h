@@ -49,7 +49,7 @@ class Pipeline {
   // that are Partial and adding up tied ones; pass false in all calls of an accumulation but the
   // last.
   DTensor Train(std::span<const Microbatch> microbatches, bool reduce = true);
-  // The loss alone, with no backward pass.
+  // The loss alone, with no backward pass. Modules run as they do after Eval, so without dropout.
   DTensor Evaluate(std::span<const Microbatch> microbatches);
   // Each microbatch's outputs, with no backward pass. They are empty outside the last stage.
   std::vector<Values> Forward(std::span<const Microbatch> microbatches);

@@ -126,7 +126,7 @@ class BackwardPass::State {
 
   static void RunLeaf(Task& task) {
     const std::shared_ptr<Node> node = std::move(task.node);
-    if (!task.grads[0].defined()) return;
+    if (!task.grads[0].defined() || node->frozen) return;
     AccumulateGrad(node->grad, std::move(task.grads[0]));
     for (const auto& callback : node->on_accumulated) callback();
   }

@@ -83,9 +83,9 @@ std::vector<DTensor> LocalMap(
 
   // Ranks may draw different amounts in `fn`, and must agree again afterwards. So the call counts
   // as one draw, from which its own follow.
-  const internal::RandomDraw draw = context.NextDraw();
+  const auto key = static_cast<int64_t>(context.random.NextKey(context.world().seed()));
   const internal::ScopedValue<internal::RandomState> random(
-      context.random, {.position = {static_cast<int64_t>(draw.key), draw.first_row}});
+      context.random, {.position = {key, context.random.position.first_row}});
   std::vector<DTensor> local_inputs, local_outputs, results;
   if (mesh.Contains(context.rank())) {
     // The function gets handles of its own, so that it may write to them.

@@ -18,6 +18,12 @@ Node::~Node() {
   }
 }
 
+std::shared_ptr<Node> FindLeaf(const DTensor& tensor) {
+  const TensorState& state = tensor.state();
+  if (state.edge.node != nullptr) return state.edge.node->is_leaf() ? state.edge.node : nullptr;
+  return state.training != nullptr ? state.training->frozen_leaf : nullptr;
+}
+
 bool NeedsRecording(std::span<const DTensor> inputs) {
   return std::any_of(inputs.begin(), inputs.end(), [](const DTensor& input) {
     return input.requires_grad() && Context::Of(input).grad_enabled;

@@ -47,7 +47,12 @@ class Node {
   // Of a leaf. The callbacks run each time that a pass has added all of its share to `grad`.
   DTensor grad;
   std::vector<std::function<void()>> on_accumulated;
+  const TensorState* owner = nullptr;  // Only this tensor can freeze it; others may share the leaf.
+  bool frozen = false;                 // Passes that reach it add nothing.
 };
+
+// The tensor's leaf, frozen or not. Null if it has never been one, or is the result of an op.
+std::shared_ptr<Node> FindLeaf(const DTensor& tensor);
 
 // Whether grad mode is on and one of `inputs` needs a gradient.
 bool NeedsRecording(std::span<const DTensor> inputs);

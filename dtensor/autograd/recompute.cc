@@ -1,5 +1,7 @@
 #include "weft/dtensor/autograd/recompute.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include "weft/base/error.h"
 #include "weft/dtensor/autograd/saved_tensor.h"
 #include "weft/dtensor/context.h"
@@ -7,6 +9,7 @@
 namespace weft {
 namespace {
 
+using internal::Captures;
 using internal::Context;
 using internal::SavedTensor;
 using internal::ScopedValue;
@@ -20,12 +23,18 @@ class Replay : public std::enable_shared_from_this<Replay> {
   using Fn = std::function<std::vector<DTensor>(const std::vector<DTensor>&)>;
 
   Replay(Context& context, Fn fn, const std::vector<DTensor>& inputs)
-      : context_(context), fn_(std::move(fn)), random_(context.random) {
+      : context_(context),
+        fn_(std::move(fn)),
+        random_(context.random),
+        in_module_(context.in_module),
+        captures_(context) {
     for (const DTensor& input : inputs) {
       inputs_.push_back(input.defined() ? input.Detach().RequireGrad(input.requires_grad())
                                         : input);
     }
   }
+
+  Captures& captures() { return captures_; }
 
   SavedTensor Reserve(const DTensor& tensor) {
     auto slot = std::make_shared<DTensor>();
@@ -49,7 +58,12 @@ class Replay : public std::enable_shared_from_this<Replay> {
       if (const auto value = slots_[filled++].value.lock()) *value = tensor.Detach();
       return SavedTensor();
     };
+    const ScopedValue<Captures*> no_captures(context_.captures, nullptr);
+    captures_.Swap();
+    const absl::Cleanup swap_back = [this] { captures_.Swap(); };
     const ScopedValue<SaveHook*> hook(context_.save_hook, &fill);
+    const ScopedValue<bool> forward(context_.in_backward, false);
+    const ScopedValue<bool> in_module(context_.in_module, in_module_);
     const ScopedValue<bool> grad(context_.grad_enabled, true);
     const ScopedValue<internal::RandomState> random(context_.random, random_);
     fn_(std::exchange(inputs_, {}));
@@ -63,6 +77,8 @@ class Replay : public std::enable_shared_from_this<Replay> {
   Context& context_;
   Fn fn_;
   internal::RandomState random_;
+  bool in_module_;
+  Captures captures_;
   std::vector<DTensor> inputs_;
   std::vector<Slot> slots_;
 };
@@ -76,6 +92,7 @@ std::vector<DTensor> Recompute(const Replay::Fn& fn, const std::vector<DTensor>&
   const auto replay = std::make_shared<Replay>(context, fn, inputs);
   SaveHook reserve = [&](const DTensor& tensor) { return replay->Reserve(tensor); };
   const ScopedValue<SaveHook*> hook(context.save_hook, &reserve);
+  const ScopedValue<Captures*> captures(context.captures, &replay->captures());
   return fn(inputs);
 }
 

@@ -8,8 +8,9 @@
 namespace weft {
 
 // Returns fn(inputs), keeping only `inputs` for backward, which calls `fn` again with the same
-// random numbers. `fn` is copied and must run the same ops both times, so what it captures must
-// stay alive and unchanged until then.
+// random numbers. The second call sees every tensor and module as the first one found it, and what
+// it writes to them is undone. `fn` is copied and must run the same ops both times, so whatever
+// else it captures must stay alive and unchanged until then.
 std::vector<DTensor> Recompute(
     const std::function<std::vector<DTensor>(const std::vector<DTensor>&)>& fn,
     const std::vector<DTensor>& inputs);

@@ -7,7 +7,6 @@
 
 #include "weft/base/error.h"
 #include "weft/dtensor/autograd/recompute.h"
-#include "weft/dtensor/autograd/saved_tensor.h"
 #include "weft/dtensor/context.h"
 #include "weft/dtensor/scopes.h"
 #include "weft/kernels/trace.h"
@@ -21,12 +20,16 @@ std::string Join(std::string_view outer, std::string_view inner) {
 
 }  // namespace
 
-Module::Module() = default;
+Module::Module() : claim_(std::make_unique<internal::NameClaim>()) {}
 Module::~Module() = default;
 
 Module::Tensors Module::operator()(const Tensors& inputs) {
-  World& here = bound() || inputs.empty() ? world() : inputs[0].world();
-  const RandomScope random(here, path_);
+  World& here = WorldFor(inputs);
+  internal::Context& context = internal::Context::Of(here);
+  const internal::ScopedValue<uint64_t> random(context.random.path, claim_->Key(path_));
+  const internal::ScopedValue<bool> in_module(context.in_module, true);
+  std::optional<internal::ScopedValue<bool>> evaluating;
+  if (context.evaluating) evaluating.emplace(*training_, false);
   const TraceSpan span(path_.empty() ? nullptr : here.tracer(), path_);
   return CallFrom(0, inputs);
 }
@@ -40,37 +43,22 @@ DTensor Module::operator()(const DTensor& input) {
 }
 
 Module::Tensors Module::CallFrom(size_t layer, const Tensors& inputs) {
-  if (layer == wrappers_.size()) return recompute_ ? Recomputed(inputs) : Forward(inputs);
-  return wrappers_[layer].wrapper(
-      inputs, [this, layer](const Tensors& passed) { return CallFrom(layer + 1, passed); });
+  if (layer < wrappers_.size()) {
+    return wrappers_[layer].wrapper(
+        inputs, [this, layer](const Tensors& passed) { return CallFrom(layer + 1, passed); });
+  }
+  if (!recompute_ || inputs.empty()) return RunForward(inputs);
+  return Recompute([this](const Tensors& passed) { return RunForward(passed); }, inputs);
 }
 
-Module::Tensors Module::Recomputed(const Tensors& inputs) {
-  if (inputs.empty() || !internal::Context::Of(inputs[0]).grad_enabled) return Forward(inputs);
-  // Substitutions will have ended by backward, so the second call makes them again.
-  struct Saved {
-    Parameter* parameter;
-    internal::SavedTensor tensor;
-    bool requires_grad;
-  };
-  auto saved = std::make_shared<std::vector<Saved>>();
-  Tensors outputs = Recompute(
-      [this, saved](const Tensors& passed) {
-        std::vector<Substitution> substitutions;
-        substitutions.reserve(saved->size());
-        for (const Saved& one : *saved) {
-          substitutions.emplace_back(*one.parameter,
-                                     one.tensor.Get().Detach().RequireGrad(one.requires_grad));
-        }
-        return Forward(passed);
-      },
-      inputs);
-  for (Parameter* parameter : ParametersAndBuffers()) {
-    if (const DTensor tensor = Substitution::Of(*parameter); tensor.defined()) {
-      saved->push_back({parameter, internal::SavedTensor(tensor), tensor.requires_grad()});
-    }
-  }
-  return outputs;
+Module::Tensors Module::RunForward(const Tensors& inputs) {
+  const internal::Context& context = internal::Context::Of(WorldFor(inputs));
+  if (context.captures != nullptr) context.captures->AddFlag(training_);
+  return Forward(inputs);
+}
+
+World& Module::WorldFor(const Tensors& inputs) const {
+  return bound() || inputs.empty() ? world() : inputs[0].world();
 }
 
 std::vector<Module*> Module::Modules() {
@@ -118,14 +106,22 @@ Parameter* Module::FindOwnParameter(std::string_view name) {
 
 void Module::Bind(World& world, const DeviceMesh& mesh, std::optional<DeviceKind> device) {
   internal::Context::Of(world).CheckMesh(mesh);
+  std::vector<internal::NameClaim*> claims;
   for (Module* module : Modules()) {
     module->world_ = &world;
     module->mesh_ = mesh;
     module->device_ = device.value_or(world.default_device());
     for (const Member& member : module->members_) {
       member.parameter->Bind(world, mesh, module->device_);
+      member.parameter->claim().Claim(world, member.parameter->name());
+      claims.push_back(&member.parameter->claim());
     }
+    // A pipeline makes one Sequential for each stage, and their number must change no draw.
+    if (dynamic_cast<Sequential*>(module) != nullptr) continue;
+    module->claim_->Claim(world, module->path_);
+    claims.push_back(module->claim_.get());
   }
+  internal::NameClaim::Agree(world, mesh, claims);
 }
 
 void Module::Initialize() {
@@ -140,7 +136,7 @@ void Module::SetDType(DType dtype) {
 }
 
 void Module::Train(bool training) {
-  for (Module* module : Modules()) module->training_ = training;
+  for (Module* module : Modules()) *module->training_ = training;
 }
 
 World& Module::world() const {
@@ -159,7 +155,7 @@ DeviceKind Module::device() const {
 }
 
 void Module::Wrap(Level level, Wrapper wrapper) {
-  const auto at = std::ranges::lower_bound(wrappers_, level, {}, &Layer::level);
+  const auto at = std::ranges::lower_bound(wrappers_, level, {}, &LeveledWrapper::level);
   wrappers_.insert(at, {level, std::move(wrapper)});
 }
 
@@ -203,6 +199,7 @@ void Module::Claim(const std::string& name) {
 
 void Module::Prefix(std::string_view path) {
   path_ = Join(path, path_);
+  claim_->Rename(path_);
   for (const Member& member : members_) member.parameter->Prefix(path);
   for (Module* child : named_children_) child->Prefix(path);
 }

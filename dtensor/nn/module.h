@@ -49,7 +49,7 @@ class Module {
 
   // Says where it lives; by default on the world's device kind. If it lived elsewhere, parameters
   // keep their placements on axes of the same name, and filled ones move, which is collective over
-  // both meshes. A rank outside `mesh` gets specs and no storage.
+  // both meshes. Every rank of `mesh` must call it. One outside gets specs and no storage.
   void Bind(World& world, const DeviceMesh& mesh, std::optional<DeviceKind> device = {});
   // Fills the parameters and buffers that are not filled yet with their first values. No traffic.
   void Initialize();
@@ -59,7 +59,8 @@ class Module {
   void Train(bool training = true);
   void Eval() { Train(false); }
 
-  bool training() const { return training_; }
+  // False also while it runs for Pipeline::Evaluate.
+  bool training() const { return *training_; }
   bool bound() const { return world_ != nullptr; }
   // Of the last Bind that reached it. They throw if none has.
   World& world() const;
@@ -69,7 +70,8 @@ class Module {
   // Puts `wrapper` around every later call.
   void Wrap(Level level, Wrapper wrapper);
   // Makes Forward keep only its inputs, and run again during backward. It then sees the same
-  // random numbers and Substitutions; this module's wrappers do not run again.
+  // random numbers, parameters, buffers and mode, and updates no buffer twice. This module's
+  // wrappers do not run again.
   void SetRecompute(bool recompute = true) { recompute_ = recompute; }
 
  protected:
@@ -95,13 +97,14 @@ class Module {
     std::string name;
     std::unique_ptr<Parameter> parameter;
   };
-  struct Layer {
+  struct LeveledWrapper {
     Level level;
     Wrapper wrapper;
   };
 
   Tensors CallFrom(size_t layer, const Tensors& inputs);
-  Tensors Recomputed(const Tensors& inputs);
+  Tensors RunForward(const Tensors& inputs);
+  World& WorldFor(const Tensors& inputs) const;
   void Claim(const std::string& name);
   Parameter& AddMember(std::string name, const Shape& shape, const Init& init, DType dtype,
                        bool buffer);
@@ -113,12 +116,13 @@ class Module {
   std::vector<std::string> names_;  // Of members and children.
   std::vector<Member> members_;
   std::vector<std::shared_ptr<Module>> children_;
-  std::vector<Module*> named_children_;  // Those whose path comes from this one.
-  std::vector<Layer> wrappers_;          // Outermost first.
+  std::vector<Module*> named_children_;   // Those whose path comes from this one.
+  std::vector<LeveledWrapper> wrappers_;  // Outermost first.
   World* world_ = nullptr;
   std::optional<DeviceMesh> mesh_;
   DeviceKind device_ = DeviceKind::kCpu;
-  bool training_ = true;
+  std::shared_ptr<bool> training_ = std::make_shared<bool>(true);  // A recomputation shares it.
+  std::unique_ptr<internal::NameClaim> claim_;
   bool recompute_ = false;
 };
 

@@ -6,8 +6,29 @@
 
 #include "weft/base/error.h"
 #include "weft/dtensor/context.h"
+#include "weft/dtensor/ops/creation.h"
 #include "weft/dtensor/reshard.h"
 #include "weft/kernels/kernels.h"
+
+namespace weft::internal {
+
+bool ComputeLayout::Holds(const Spec& spec) const {
+  return dtype.value_or(spec.dtype()) == spec.dtype() &&
+         std::ranges::all_of(whole_axes, [&](const std::string& name) {
+           const std::optional<int> axis = spec.mesh().FindAxis(name);
+           return !axis || spec.placement(*axis).is_replicate();
+         });
+}
+
+Spec ComputeLayout::Of(const Spec& stored) const {
+  Spec spec = stored.With(dtype.value_or(stored.dtype()));
+  for (const std::string& name : whole_axes) {
+    if (const auto axis = spec.mesh().FindAxis(name)) spec = spec.With(*axis, Replicate());
+  }
+  return spec;
+}
+
+}  // namespace weft::internal
 
 namespace weft::nn {
 namespace {
@@ -36,12 +57,14 @@ struct Parameter::Identity {
   bool buffer;
   bool frozen;
   std::vector<Parameter*> users;  // The first one's module gives the name.
+  std::shared_ptr<internal::NameClaim> claim = std::make_shared<internal::NameClaim>();
 };
 
 struct Parameter::Copy {
   DTensor value, substitute;
   bool filled = false;
   std::vector<std::string> innermost_axes;
+  internal::ComputeLayout compute_layout;
 };
 
 Parameter::Parameter(std::string name, const Shape& shape, const Init& init, DType dtype,
@@ -73,17 +96,35 @@ const void* Parameter::key() const {
   return bound() ? static_cast<const void*>(copy_.get()) : identity_.get();
 }
 
-const DTensor& Parameter::operator*() const {
+internal::ComputeLayout& Parameter::compute_layout() const { return copy().compute_layout; }
+internal::NameClaim& Parameter::claim() const { return *identity_->claim; }
+
+DTensor Parameter::Current() const {
   const Copy& held = copy();
-  if (held.substitute.defined()) return held.substitute;
-  if (!held.filled && held.value.mesh().Contains(internal::Context::Of(held.value).rank())) {
+  const internal::Context& context = internal::Context::Of(held.value);
+  if (context.captures != nullptr) context.captures->AddHandle({copy_, &copy_->substitute});
+  if (!held.substitute.defined() && !held.filled && held.value.mesh().Contains(context.rank())) {
     Fail("parameter {} has no values yet: initialise its module or load weights first", name());
   }
-  return held.value;
+  const DTensor& tensor = held.substitute.defined() ? held.substitute : held.value;
+  context.Touch(tensor);
+  return tensor;
+}
+
+DTensor Parameter::operator*() const {
+  DTensor tensor = Current();
+  const internal::ComputeLayout& layout = compute_layout();
+  if (!internal::Context::Of(tensor).in_module || layout.Holds(tensor.spec())) return tensor;
+  // No wrapper has prepared it, as when a module reads the parameter of a child that it never
+  // calls.
+  const Spec spec = layout.Of(tensor.spec());
+  return Cast(tensor.Redistribute(spec.With(tensor.dtype())), spec.dtype());
 }
 
 void Parameter::Prefix(std::string_view path) {
-  if (identity_->users.front() == this) identity_->name = fmt::format("{}.{}", path, name());
+  if (identity_->users.front() != this) return;
+  identity_->name = fmt::format("{}.{}", path, name());
+  claim().Rename(name());
 }
 
 void Parameter::TieTo(Parameter& source) {
@@ -117,8 +158,7 @@ void Parameter::Bind(World& world, const DeviceMesh& mesh, DeviceKind device) {
   for (const Parameter* user : identity_->users) {
     if (user->bound() && user->spec().mesh() == mesh && user->spec().device() == device &&
         &user->value().world() == &world) {
-      copy_ = user->copy_;
-      return;
+      return Adopt(user->copy_);
     }
   }
   const Spec target =
@@ -131,10 +171,23 @@ void Parameter::Bind(World& world, const DeviceMesh& mesh, DeviceKind device) {
     if (there.has_local()) shard = there.local().Clone();
     moved->filled = true;
   }
-  if (bound()) moved->innermost_axes = copy_->innermost_axes;
+  if (bound()) {
+    moved->innermost_axes = copy_->innermost_axes;
+    moved->compute_layout = copy_->compute_layout;
+  }
   moved->value = internal::Context::Of(world).Make(target, std::move(shard));
   if (!frozen()) moved->value.RequireGrad();
-  copy_ = std::move(moved);
+  moved->value.state().EnsureTraining().name = identity_->claim;
+  Adopt(std::move(moved));
+}
+
+void Parameter::Adopt(std::shared_ptr<Copy> copy) {
+  const std::shared_ptr<Copy> left = std::exchange(copy_, std::move(copy));
+  const auto holds_it = [&](const Parameter* user) { return user->copy_ == left; };
+  // An optimizer or a checkpoint that still has the old tensor must not go on with it unnoticed.
+  if (left != nullptr && std::ranges::none_of(identity_->users, holds_it)) {
+    internal::Rebind(left->value, spec(), Tensor());
+  }
 }
 
 void Parameter::SetDType(DType dtype) {
@@ -207,10 +260,11 @@ void Parameter::Initialize() {
     const bool narrow = Widened(dtype()) != dtype();
     const Tensor draws =
         narrow ? Tensor::Empty(shard.device(), box.shape, Widened(dtype())) : shard;
+    const internal::RandomDraw draw =
+        internal::NamedDraw(value().world().seed(), claim().Key(name()));
     kernels.Random(init.kind_ == Init::Kind::kNormal ? internal::Distribution::kNormal
                                                      : internal::Distribution::kUniform,
-                   internal::NamedDraw(value().world().seed(), name()).PlaceAt(shape(), box.offset),
-                   draws);
+                   draw.PlaceAt(shape(), box.offset), draws);
     kernels.BinaryScalar(internal::BinaryFn::kMul, draws, init.scale_, false, draws);
     if (init.shift_ != 0) {
       kernels.BinaryScalar(internal::BinaryFn::kAdd, draws, init.shift_, false, draws);

@@ -2,17 +2,33 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "weft/dtensor/dtensor.h"
+
+namespace weft::internal {
+
+// How the tensor that modules compute with differs from a parameter's stored one.
+struct ComputeLayout {
+  std::vector<std::string> whole_axes;  // It is Replicate on these.
+  std::optional<DType> dtype;
+  size_t dtype_scope = 0;  // How many modules `dtype` was chosen for. The narrowest choice counts.
+
+  bool Holds(const Spec& spec) const;
+  Spec Of(const Spec& stored) const;
+};
+
+}  // namespace weft::internal
 
 namespace weft::nn {
 
 class Module;
 
-// A parameter's first values. Random ones depend on the world's seed and the parameter's name
-// alone, so every mesh gets the same weights.
+// A parameter's first values. Random ones depend on the world's seed, the parameter's name, and
+// which of the living parameters with that name it is. So every mesh gets the same weights.
 class Init {
  public:
   static Init Constant(double value) { return {Kind::kConstant, value, 0}; }
@@ -51,7 +67,7 @@ class Parameter {
   // and neither may be bound yet.
   void TieTo(Parameter& source);
 
-  // A frozen parameter gets no gradient. Buffers always are.
+  // Backward adds nothing to a frozen parameter's gradient. Buffers are always frozen.
   bool frozen() const;
   void Freeze(bool frozen = true);
 
@@ -59,13 +75,14 @@ class Parameter {
   bool filled() const;
 
   // The stored tensor: the leaf that gathers gradients and that an optimizer updates. Its handles
-  // stay valid until the module is bound elsewhere. Throws unless bound.
+  // lose their values when the module is bound elsewhere. Throws unless bound.
   const DTensor& value() const;
   const Spec& spec() const { return value().spec(); }
 
-  // What Forward computes with: value(), unless a Substitution stands in for it. Throws if this
-  // rank should hold a shard and has none yet.
-  const DTensor& operator*() const;
+  // What Forward computes with: value() or the Substitution that stands in for it, gathered and
+  // cast as FullyShard and MixedPrecision ask. Throws if this rank should hold a shard and has none
+  // yet.
+  DTensor operator*() const;
 
   // Sets one axis to Shard or Replicate. Collective if it is filled.
   void Place(std::string_view axis, const Placement& placement);
@@ -80,6 +97,11 @@ class Parameter {
   // With its Init.
   void Initialize();
 
+  // For weft's own layers.
+  internal::ComputeLayout& compute_layout() const;
+  // What operator* gives before it is brought into that layout.
+  DTensor Current() const;
+
  private:
   friend class Module;
   friend class Substitution;
@@ -90,6 +112,8 @@ class Parameter {
 
   void Prefix(std::string_view path);
   void Bind(World& world, const DeviceMesh& mesh, DeviceKind device);
+  void Adopt(std::shared_ptr<Copy> copy);
+  internal::NameClaim& claim() const;
   void SetDType(DType dtype);
   void Respec(Spec spec);
   Copy& copy() const;

@@ -1,6 +1,8 @@
 #include <cmath>
+#include <limits>
 
 #include "weft/base/error.h"
+#include "weft/dtensor/context.h"
 #include "weft/dtensor/op.h"
 #include "weft/dtensor/ops/creation.h"
 #include "weft/dtensor/ops/elementwise.h"
@@ -76,15 +78,23 @@ DTensor BinaryGrad(BinaryFn fn, bool first, const Operand& a, const Operand& b, 
 
 // Two tensors of one dtype.
 struct BinaryOp {
+  // Part by part, an infinite factor or a zero divisor can turn a pending sum into NaN. So it is
+  // reduced first, except in backward, where gradients stay Partial until they are used.
+  static BinaryOp For(BinaryFn fn, const DTensor& a) {
+    return {fn, (fn == kMul || fn == kDiv) && internal::Context::Of(a).in_backward};
+  }
+
   BinaryFn fn;
+  bool scales_parts;
 
   std::string_view name() const { return NameOf(fn); }
 
   Rule MakeRule(Specs in) const {
     Rule rule = BinaryRule(fn, in);
     if (IsSum(fn)) rule.Linear({0, 1});
-    if (fn == kMul || fn == kDiv) rule.Linear({0});
-    if (fn == kMul || fn == kGeluGrad || fn == kGeluTanhGrad || fn == kSiluGrad) rule.Linear({1});
+    if (scales_parts) rule.Linear({0});
+    if (scales_parts && fn == kMul) rule.Linear({1});
+    if (fn == kGeluGrad || fn == kGeluTanhGrad || fn == kSiluGrad) rule.Linear({1});
     return rule;
   }
 
@@ -108,8 +118,17 @@ struct BinaryOp {
 
 // A tensor and a number.
 struct ScalarOp {
+  static ScalarOp For(BinaryFn fn, bool scalar_first, Scalar scalar) {
+    using Limits = std::numeric_limits<float>;
+    const double size = std::abs(scalar.as<double>());
+    const bool unbounded =
+        fn == kMul ? !(size <= Limits::max()) : fn == kDiv && size < Limits::min();
+    return {fn, scalar_first, unbounded, {scalar}};
+  }
+
   BinaryFn fn;
   bool scalar_first;
+  bool unbounded;  // It scales by infinity, in f32 at least, so a pending sum is reduced first.
   Runtime<Scalar> scalar;
 
   std::string_view name() const { return NameOf(fn); }
@@ -117,7 +136,7 @@ struct ScalarOp {
 
   Rule MakeRule(Specs in) const {
     Rule rule = BinaryRule(fn, in);
-    if (linear()) rule.Linear({0});
+    if (linear() && !unbounded) rule.Linear({0});
     return rule;
   }
 
@@ -147,22 +166,23 @@ struct ScalarOp {
   if (!a.is_tensor() && !b.is_tensor()) Fail("{}: one operand must be a tensor", NameOf(fn));
   DType dtype = internal::ResultType({&a, &b});
   if (fn == kDiv && !IsFloat(dtype)) dtype = DType::kF32;
-  if (!a.is_tensor()) return Apply(ScalarOp{fn, true, {a.scalar()}}, Cast(b.tensor(), dtype));
-  if (b.is_tensor()) return Apply(BinaryOp{fn}, Cast(a.tensor(), dtype), Cast(b.tensor(), dtype));
+  if (!a.is_tensor()) return Apply(ScalarOp::For(fn, true, a.scalar()), Cast(b.tensor(), dtype));
+  if (b.is_tensor())
+    return Apply(BinaryOp::For(fn, a.tensor()), Cast(a.tensor(), dtype), Cast(b.tensor(), dtype));
   if (fn == kPow && !IsFloat(dtype) && b.scalar().as<int64_t>() < 0) {
     Fail("pow: cannot raise the integers of {} to the negative power {}", a.tensor().spec(),
          b.scalar().as<int64_t>());
   }
-  return Apply(ScalarOp{fn, false, {b.scalar()}}, Cast(a.tensor(), dtype));
+  return Apply(ScalarOp::For(fn, false, b.scalar()), Cast(a.tensor(), dtype));
 }
 
 void BinaryInPlace(BinaryFn fn, DTensor& target, const Operand& other) {
   if (!NeedsNoCast(fn, target, other)) {
     internal::StoreResult(NameOf(fn), target, PromotedBinary(fn, target, other));
   } else if (other.is_tensor()) {
-    ApplyInPlace(BinaryOp{fn}, target, other.tensor());
+    ApplyInPlace(BinaryOp::For(fn, target), target, other.tensor());
   } else {
-    ApplyInPlace(ScalarOp{fn, false, {other.scalar()}}, target);
+    ApplyInPlace(ScalarOp::For(fn, false, other.scalar()), target);
   }
 }
 
@@ -172,8 +192,12 @@ DTensor AsBool(const DTensor& x) { return Cast(x, DType::kBool); }
 
 [[gnu::flatten]] DTensor internal::Binary(BinaryFn fn, const Operand& a, const Operand& b) {
   if (!NeedsNoCast(fn, a, b)) return PromotedBinary(fn, a, b);
-  if (b.is_tensor()) return Apply(BinaryOp{fn}, a.tensor(), b.tensor());
-  return Apply(ScalarOp{fn, false, {b.scalar()}}, a.tensor());
+  if (b.is_tensor()) return Apply(BinaryOp::For(fn, a.tensor()), a.tensor(), b.tensor());
+  return Apply(ScalarOp::For(fn, false, b.scalar()), a.tensor());
+}
+
+DTensor internal::DivideParts(const DTensor& sum, const DTensor& divisor) {
+  return Apply(BinaryOp{kDiv, /*scales_parts=*/true}, sum, divisor);
 }
 
 DTensor Add(const Operand& a, const Operand& b) { return Binary(kAdd, a, b); }

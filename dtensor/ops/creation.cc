@@ -7,6 +7,7 @@
 #include "weft/dtensor/op.h"
 #include "weft/dtensor/ops/pointwise.h"
 #include "weft/dtensor/ops/shape_ops.h"
+#include "weft/dtensor/ops/shard_statistics.h"
 #include "weft/dtensor/reshard.h"
 #include "weft/kernels/kernels.h"
 
@@ -39,10 +40,6 @@ DTensor Generate(World& world, const Spec& spec, const Write& write) {
     kernels.Fill(0, result.local());
   }
   return result;
-}
-
-DTensor NextDraw(World& world, const Spec& spec, Distribution distribution) {
-  return internal::Draw(world, spec, distribution, Context::Of(world).NextDraw());
 }
 
 int64_t CountSteps(Scalar start, Scalar end, Scalar step, bool integers) {
@@ -143,14 +140,14 @@ DTensor Arange(World& world, const DeviceMesh& mesh, Scalar start, Scalar end,
 
 DTensor Rand(World& world, const DeviceMesh& mesh, const Shape& shape, const Placements& placements,
              DType dtype) {
-  return NextDraw(world, Spec(mesh, shape, placements, dtype, world.default_device()),
-                  Distribution::kUniform);
+  return internal::Draw(world, Spec(mesh, shape, placements, dtype, world.default_device()),
+                        Distribution::kUniform);
 }
 
 DTensor Randn(World& world, const DeviceMesh& mesh, const Shape& shape,
               const Placements& placements, DType dtype) {
-  return NextDraw(world, Spec(mesh, shape, placements, dtype, world.default_device()),
-                  Distribution::kNormal);
+  return internal::Draw(world, Spec(mesh, shape, placements, dtype, world.default_device()),
+                        Distribution::kNormal);
 }
 
 DTensor Cast(const DTensor& x, DType dtype) {
@@ -181,14 +178,15 @@ void CopyInto(DTensor& target, const DTensor& source) {
 namespace internal {
 
 DTensor CastParts(const DTensor& x, DType dtype) {
-  return x.dtype() == dtype ? x : Apply(CastOp{dtype, /*by_parts=*/true}, x);
+  if (x.dtype() == dtype) return x;
+  // A part may be too large for f16 where the sum is not.
+  return Apply(CastOp{dtype, /*by_parts=*/true}, dtype == DType::kF16 ? Settled(x) : x);
 }
 
-DTensor Draw(World& world, const Spec& spec, Distribution distribution, const RandomDraw& draw) {
-  if (!IsFloat(spec.dtype())) {
-    Fail("{}: needs a float dtype, not {}",
-         distribution == Distribution::kNormal ? "randn" : "rand", spec);
-  }
+DTensor Draw(World& world, const Spec& spec, Distribution distribution) {
+  const std::string_view name = distribution == Distribution::kNormal ? "randn" : "rand";
+  if (!IsFloat(spec.dtype())) Fail("{}: needs a float dtype, not {}", name, spec);
+  const RandomDraw draw = Context::Of(world).NextDraw(name, spec.shape());
   return Generate(world, spec, [&](Kernels& kernels, const DTensor& out) {
     kernels.Random(distribution, draw.PlaceAt(spec.shape(), out.box().offset), out.local());
   });

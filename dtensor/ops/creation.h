@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "weft/dtensor/dtensor.h"
-#include "weft/dtensor/random_state.h"
+#include "weft/kernels/kernel_args.h"
 
 // Making tensors, with no traffic. Those that are given no Spec lie on the world's default device.
 namespace weft {
@@ -54,8 +54,8 @@ void CopyInto(DTensor& target, const DTensor& source);
 
 namespace internal {
 
-// The numbers of one given draw.
-DTensor Draw(World& world, const Spec& spec, Distribution distribution, const RandomDraw& draw);
+// Rand or Randn, for any spec.
+DTensor Draw(World& world, const Spec& spec, Distribution distribution);
 
 }  // namespace internal
 }  // namespace weft

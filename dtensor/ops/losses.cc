@@ -1,5 +1,9 @@
+#include "weft/dtensor/autograd/node.h"
+#include "weft/dtensor/context.h"
 #include "weft/dtensor/ops/dim_arguments.h"
+#include "weft/dtensor/ops/mean_divisors.h"
 #include "weft/dtensor/ops/ops.h"
+#include "weft/dtensor/ops/pointwise.h"
 #include "weft/dtensor/ops/row_statistics.h"
 #include "weft/kernels/kernels.h"
 
@@ -93,6 +97,36 @@ DTensor WithDimLast(const DTensor& x, int dim) {
   return Permute(x, order.Without(dim).Then({dim}));
 }
 
+// What each label weighs in the loss: its class's weight or 1, and 0 if it is ignored.
+DTensor LabelWeights(const DTensor& labels, const CrossEntropyOptions& options, DType dtype) {
+  const DTensor counted = Ne(labels, options.ignore_index);
+  if (!options.weight.defined()) return Cast(counted, dtype);
+  const DTensor table = Unsqueeze(Cast(options.weight, dtype), 1);
+  return Where(counted, Settled(Squeeze(Embedding(table, Where(counted, labels, 0)), -1)), 0);
+}
+
+DTensor MeanOverLabels(const DTensor& sum, const DTensor& labels,
+                       const CrossEntropyOptions& options) {
+  const internal::LabelCount count = [options, dtype = sum.dtype()](const DTensor& some) {
+    return Sum(LabelWeights(Cast(some, DType::kI64), options, dtype));
+  };
+  if (options.weight.defined() && options.weight.requires_grad()) {
+    return internal::DivideParts(sum, Settled(count(labels)));
+  }
+  internal::MeanDivisors* divisors = internal::Context::Of(sum).mean_divisors;
+  const DTensor divisor =
+      divisors != nullptr ? divisors->Divisor(labels, count) : Settled(count(labels));
+  DTensor mean = internal::DivideParts(sum.Detach(), divisor);
+  // The node holds the divisor itself, since a recomputation could not ask for it again.
+  if (internal::NeedsRecording({&sum, 1})) {
+    internal::Record(RowLossOp::kName, {&sum, 1}, {&mean, 1},
+                     [divisor](const std::vector<bool>&, std::span<const DTensor> grads) {
+                       return DTensors{grads[0] / divisor};
+                     });
+  }
+  return mean;
+}
+
 }  // namespace
 
 DTensor CrossEntropy(const DTensor& logits, const DTensor& target,
@@ -113,17 +147,10 @@ DTensor CrossEntropy(const DTensor& logits, const DTensor& target,
   const DTensor counted = Ne(classes, options.ignore_index);
   const DTensor valid = Where(counted, classes, 0);
   DTensor losses = ApplyAll(RowLossOp{}, {WithDimLast(logits, dim), valid})[0];
-  DTensor weights = counted;
-  if (options.weight.defined()) {
-    const DTensor table = Unsqueeze(Cast(options.weight, losses.dtype()), 1);
-    weights = Where(counted, Settled(Squeeze(Embedding(table, valid), -1)), 0);
-    losses = losses * weights;
-  }
+  if (options.weight.defined()) losses = losses * LabelWeights(classes, options, losses.dtype());
   losses = Where(counted, losses, 0);
   if (options.reduction != Reduction::kNone) losses = Sum(losses);
-  if (options.reduction == Reduction::kMean) {
-    losses = losses / Settled(Sum(Cast(weights, losses.dtype())));
-  }
+  if (options.reduction == Reduction::kMean) losses = MeanOverLabels(losses, target, options);
   return options.widen ? losses : internal::Narrowed(losses, logits.dtype());
 }
 

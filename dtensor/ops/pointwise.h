@@ -25,8 +25,12 @@ DTensor AsTensor(const Operand& operand, DType dtype, const DTensor& beside);
 // Zeros that take no memory, laid out as the gradient of a tensor of `spec`.
 DTensor ZeroGrad(const DTensor& beside, const Spec& spec);
 
-// A cast between floats that leaves a sum pending even if it narrows, rounding each part.
+// A cast between floats that leaves a sum pending even if it narrows, rounding each part. Only f16
+// gets the reduced sum.
 DTensor CastParts(const DTensor& x, DType dtype);
+
+// `sum / divisor`, which leaves a sum pending. Where the divisor is 0, so must all the parts be.
+DTensor DivideParts(const DTensor& sum, const DTensor& divisor);
 
 // Any binary kernel as an op, with promotion.
 DTensor Binary(BinaryFn fn, const Operand& a, const Operand& b);

@@ -1,5 +1,6 @@
 #include "weft/dtensor/optim/clipping.h"
 
+#include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 
 #include <algorithm>
@@ -44,8 +45,7 @@ World& WorldOf(const NamedTensors& parameters) {
   return parameters.front().second.world();
 }
 
-// Undefined tensors count as zero.
-DTensor GlobalNorm(World& world, const NamedTensors& tensors, const ModelMesh& model) {
+DTensor GlobalNorm(World& world, const std::vector<DTensor>& tensors, const ModelMesh& model) {
   Context& context = Context::Of(world);
   for (const std::string& axis : model.stage_axes) model.mesh.Axis(axis);
   const Spec total(model.mesh, {}, Placements(model.mesh.ndim(), Partial()), DType::kF64,
@@ -53,9 +53,7 @@ DTensor GlobalNorm(World& world, const NamedTensors& tensors, const ModelMesh& m
   if (!model.mesh.Contains(world.rank())) return context.Make(total.Replicated(), {});
 
   std::map<DeviceKind, std::vector<Tensor>> counted;
-  absl::flat_hash_set<std::string_view> names;
-  for (const auto& [name, tensor] : tensors) {
-    if (!names.insert(name).second || !tensor.defined() || !tensor.has_local()) continue;
+  for (const DTensor& tensor : tensors) {
     if (IsFirstReplica(tensor.spec(), world.rank()) &&
         IsFirstRepeat(tensor.mesh(), model, world.rank())) {
       counted[tensor.spec().device()].push_back(tensor.local().Contiguous());
@@ -76,12 +74,20 @@ DTensor GlobalNorm(World& world, const NamedTensors& tensors, const ModelMesh& m
 }  // namespace
 
 DTensor GradNorm(const NamedTensors& parameters, const ModelMesh& model) {
-  NamedTensors grads;
+  std::vector<DTensor> grads;
   absl::flat_hash_set<const void*> seen;
+  absl::flat_hash_map<std::pair<std::string_view, int>, const Spec*> first_copies;
   for (const auto& [name, parameter] : parameters) {
-    if (!seen.insert(&parameter.state()).second) continue;
+    const internal::TensorState& state = parameter.state();
+    if (!seen.insert(&state).second) continue;
+    const Spec& first =
+        *first_copies.try_emplace({name, internal::NameNumber(parameter)}, &state.spec)
+             .first->second;
+    const bool is_copy = first.mesh() != state.spec.mesh() ||
+                         first.device() != state.spec.device() ||
+                         (state.training != nullptr && state.training->repeats_gradient);
     const DTensor* grad = parameter.has_local() ? internal::ReducedGrad(parameter) : nullptr;
-    grads.emplace_back(name, grad != nullptr ? *grad : DTensor());
+    if (grad != nullptr && !is_copy) grads.push_back(*grad);
   }
   return GlobalNorm(WorldOf(parameters), grads, model);
 }
@@ -116,7 +122,7 @@ void ScaleGrads(const NamedTensors& parameters, const DTensor& scale) {
   if (scale.ndim() != 0 || scale.spec().has_partial()) {
     Fail("the gradient scale must be a replicated scalar, not {}", scale.spec());
   }
-  for (const auto& [name, parameter] : internal::TrainedHere(parameters)) {
+  for (const auto& [name, parameter] : internal::HeldParameters(parameters)) {
     const DTensor* grad = internal::ReducedGrad(parameter);
     if (grad == nullptr) continue;
     // 16-bit gradients are scaled in f32, so that the factor is not rounded.

@@ -18,8 +18,10 @@ struct ModelMesh {
 // The L2 norm of all the gradients as one vector: an f64 scalar, replicated on `model.mesh`, that
 // stays on the device. Collective; Partial gradients are reduced first.
 //
-// Every element counts once, however many ranks hold it. So does every name: of a weight that is
-// tied across stages, each rank must list the copies in one order, including those on other ranks.
+// Every element counts once, however many ranks hold it, and so does a weight that is tied across
+// stages. Tensors on different meshes that share a name are taken for copies of such a weight,
+// unless they are separate parameters of modules. Each rank must list the copies in one order,
+// including those on other ranks.
 DTensor GradNorm(const NamedTensors& parameters, const ModelMesh& model);
 // For parameters that all lie on one mesh.
 DTensor GradNorm(const NamedTensors& parameters);

@@ -4,30 +4,39 @@
 
 #include "weft/base/error.h"
 #include "weft/dtensor/autograd/node.h"
+#include "weft/dtensor/name_claim.h"
 #include "weft/dtensor/reshard.h"
 
 namespace weft::internal {
 
-NamedTensors TrainedHere(const NamedTensors& parameters) {
-  NamedTensors trained;
+NamedTensors HeldParameters(const NamedTensors& parameters) {
+  NamedTensors held;
   absl::flat_hash_set<const void*> seen;
   for (const auto& [name, parameter] : parameters) {
-    if (!parameter.requires_grad() || !parameter.mesh().Contains(parameter.world().rank()))
+    if (!IsFloat(parameter.dtype()) || !parameter.mesh().Contains(parameter.world().rank())) {
       continue;
-    if (const Node& node = *parameter.state().edge.node; !node.is_leaf()) {
-      Fail("parameter {} is the result of {}, not a leaf: call RequireGrad on it", name, node.name);
     }
-    if (seen.insert(&parameter.state()).second) trained.emplace_back(name, parameter);
+    if (const Node* node = parameter.state().edge.node.get(); node != nullptr && !node->is_leaf()) {
+      Fail("parameter {} is the result of {}, not a leaf: call RequireGrad on it", name,
+           node->name);
+    }
+    if (seen.insert(&parameter.state()).second) held.emplace_back(name, parameter);
   }
-  return trained;
+  return held;
 }
 
 const DTensor* ReducedGrad(const DTensor& parameter) {
-  if (!parameter.requires_grad()) return nullptr;
-  DTensor& grad = parameter.state().edge.node->grad;
-  if (!grad.defined()) return nullptr;
+  Node* leaf = FindLeaf(parameter).get();
+  if (leaf == nullptr || !leaf->grad.defined()) return nullptr;
+  DTensor& grad = leaf->grad;
   if (grad.spec().has_partial()) grad = Reshard(grad, GradSpec(parameter.spec()));
   return &grad;
+}
+
+int NameNumber(const DTensor& parameter) {
+  const TrainingState* training = parameter.state().training.get();
+  const auto claim = training != nullptr ? training->name.lock() : nullptr;
+  return claim != nullptr ? claim->number() : 0;
 }
 
 }  // namespace weft::internal

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "weft/base/error.h"
 #include "weft/dtensor/context.h"
@@ -26,10 +27,21 @@ double BelowOne(std::string_view what, double value) {
   return value;
 }
 
-DTensor ZeroState(const DTensor& parameter) {
-  DTensor state = Context::Of(parameter).Empty(parameter.spec().With(Widened(parameter.dtype())));
-  state.local().device().kernels().Fill(0, state.local());
-  return state;
+// Gives a state tensor its storage, if it has none yet.
+const Tensor& Allocated(const DTensor& state) {
+  if (!state.has_local()) {
+    state.state().local = Context::Of(state).Empty(state.spec()).local();
+    state.local().device().kernels().Fill(0, state.local());
+  }
+  return MutableLocal(state);
+}
+
+// A scalar on the CPU whose memory is `number`, replicated on `mesh`.
+template <typename T>
+DTensor Wrapped(Context& context, const std::shared_ptr<T>& number, const DeviceMesh& mesh) {
+  return context.Make(Spec(mesh, {}, Placements(mesh.ndim(), Replicate()), DTypeOf<T>()),
+                      Tensor::Wrap(context.device(DeviceKind::kCpu), number.get(), {}, {},
+                                   DTypeOf<T>(), [alive = number] {}));
 }
 
 void CheckScale(const DTensor& scale) {
@@ -44,69 +56,75 @@ Optimizer::Optimizer(const NamedTensors& parameters, double rate, double weight_
                      const WeightDecayRule& rule, std::vector<std::string> kinds)
     : kinds_(std::move(kinds)) {
   set_rate(rate);
-  for (const auto& [name, parameter] : internal::TrainedHere(parameters)) {
+  for (const auto& [name, parameter] : internal::HeldParameters(parameters)) {
     const Spec& spec = parameter.spec();
+    if (spec.has_partial() && !parameter.requires_grad()) continue;
     if (spec.has_partial()) Fail("parameter {} is {}: a Partial cannot be trained", name, spec);
     Entry entry{name, parameter, spec, {}, 0};
     entry.weight_decay = NotNegative("the weight decay", rule ? rule(name) : weight_decay);
-    for (size_t i = 0; i < kinds_.size(); ++i) entry.state[i] = ZeroState(parameter);
+    for (DTensor& state : std::span(entry.state).first(kinds_.size())) {
+      state = Context::Of(parameter).Make(spec.With(Widened(spec.dtype())), Tensor());
+      state.state().EnsureTraining().zero_if_absent = true;
+      if (parameter.requires_grad()) Allocated(state);
+    }
     entries_.push_back(std::move(entry));
-    if (std::ranges::count(devices_, spec.device()) == 0) devices_.push_back(spec.device());
   }
 }
 
 Optimizer::~Optimizer() = default;
 
-void Optimizer::set_rate(double rate) { rate_ = NotNegative("the learning rate", rate); }
+void Optimizer::set_rate(double rate) { *rate_ = NotNegative("the learning rate", rate); }
 
 void Optimizer::Step(const DTensor& grad_scale) {
   if (grad_scale.defined()) CheckScale(grad_scale);
   for (const Entry& entry : entries_) {
     if (entry.parameter.spec() != entry.spec) {
-      Fail("parameter {} was {} when the optimizer was made, and is now {}: place it first",
-           entry.name, entry.spec, entry.parameter.spec());
+      Fail(
+          "parameter {} was {} when the optimizer was made, and is now {}: bind and place it first",
+          entry.name, entry.spec, entry.parameter.spec());
     }
   }
   ++*steps_;
-  for (const DeviceKind kind : devices_) {
+  std::map<std::pair<DeviceKind, int64_t>, std::vector<const Entry*>> by_step;
+  for (const Entry& entry : entries_) {
+    if (internal::ReducedGrad(entry.parameter) == nullptr) continue;
+    by_step[{entry.spec.device(), ++*entry.steps}].push_back(&entry);
+  }
+  for (const auto& [key, entries] : by_step) {
     // A slot left behind would share its tensors, and the next step would copy them all.
     const absl::Cleanup release = [this] { slots_.clear(); };
-    for (const Entry& entry : entries_) {
-      if (entry.spec.device() != kind) continue;
-      const DTensor* grad = internal::ReducedGrad(entry.parameter);
-      if (grad == nullptr) continue;
-      const auto& [first, second] = entry.state;
-      slots_.push_back({MutableLocal(entry.parameter), grad->local().Contiguous(),
-                        first.defined() ? MutableLocal(first) : Tensor(),
-                        second.defined() ? MutableLocal(second) : Tensor(), entry.weight_decay});
+    for (const Entry* entry : entries) {
+      const auto& [first, second] = entry->state;
+      slots_.push_back({MutableLocal(entry->parameter),
+                        entry->parameter.grad().local().Contiguous(),
+                        first.defined() ? Allocated(first) : Tensor(),
+                        second.defined() ? Allocated(second) : Tensor(), entry->weight_decay});
     }
-    if (slots_.empty()) continue;
     Device& device = slots_.front().parameter.device();
-    Update(device.kernels(), slots_,
+    Update(device.kernels(), slots_, key.second,
            grad_scale.defined() ? grad_scale.local().Cast(DType::kF64).To(device) : Tensor());
   }
 }
 
 void Optimizer::ZeroGrad() {
-  for (const Entry& entry : entries_) {
-    if (entry.parameter.requires_grad()) entry.parameter.SetGrad({});
-  }
+  for (const Entry& entry : entries_) entry.parameter.SetGrad({});
 }
 
 NamedTensors Optimizer::State() const {
   NamedTensors state;
   if (entries_.empty()) return state;
-  // The count is wrapped, so that loading into the tensor sets it.
   Context& context = Context::Of(entries_.front().parameter);
-  const Tensor count = Tensor::Wrap(context.device(DeviceKind::kCpu), steps_.get(), {}, {},
-                                    DType::kI64, [alive = steps_] {});
   const DeviceMesh here({}, {context.rank()});
-  state.emplace_back("optimizer.step", context.Make(Spec(here, {}, {}, DType::kI64), count));
+  state.emplace_back("optimizer.step", Wrapped(context, steps_, here));
   for (const Entry& entry : entries_) {
     for (size_t i = 0; i < kinds_.size(); ++i) {
       state.emplace_back(fmt::format("optimizer.{}.{}", kinds_[i], entry.name), entry.state[i]);
     }
+    if (kinds_.empty()) continue;
+    state.emplace_back("optimizer.steps." + entry.name,
+                       Wrapped(context, entry.steps, entry.spec.mesh()));
   }
+  state.emplace_back("optimizer.rate", Wrapped(context, rate_, here));
   return state;
 }
 
@@ -118,13 +136,13 @@ AdamW::AdamW(const NamedTensors& parameters, const AdamWOptions& options)
       epsilon_(NotNegative("epsilon", options.epsilon)) {}
 
 void AdamW::Update(internal::Kernels& kernels, std::span<const internal::UpdateSlot> slots,
-                   const Tensor& grad_scale) const {
+                   int64_t step, const Tensor& grad_scale) const {
   kernels.AdamW({.rate = rate(),
                  .beta1 = beta1_,
                  .beta2 = beta2_,
                  .epsilon = epsilon_,
-                 .correction1 = 1 - std::pow(beta1_, steps()),
-                 .correction2 = 1 - std::pow(beta2_, steps())},
+                 .correction1 = 1 - std::pow(beta1_, step),
+                 .correction2 = 1 - std::pow(beta2_, step)},
                 slots, grad_scale);
 }
 
@@ -133,7 +151,7 @@ Sgd::Sgd(const NamedTensors& parameters, const SgdOptions& options)
                 std::vector<std::string>(options.momentum != 0 ? 1 : 0, "momentum_buffer")),
       momentum_(NotNegative("the momentum", options.momentum)) {}
 
-void Sgd::Update(internal::Kernels& kernels, std::span<const internal::UpdateSlot> slots,
+void Sgd::Update(internal::Kernels& kernels, std::span<const internal::UpdateSlot> slots, int64_t,
                  const Tensor& grad_scale) const {
   kernels.Sgd({.rate = rate(), .momentum = momentum_}, slots, grad_scale);
 }

@@ -21,8 +21,9 @@ struct UpdateSlot;
 // The weight decay of the parameter with this name.
 using WeightDecayRule = std::function<double(std::string_view name)>;
 
-// Updates parameters from their gradients, all in one kernel call. Its state is placed like the
-// parameters, so place them first. It leaves out those that need no gradient or lie on other ranks.
+// Updates parameters from their gradients, in one kernel call for all that have taken as many
+// steps. Its state is placed like the parameters, so place them first. A frozen parameter has no
+// state until it gets a gradient, and those on other ranks are left out.
 class Optimizer {
  public:
   Optimizer(const Optimizer&) = delete;
@@ -35,13 +36,14 @@ class Optimizer {
   // Frees the gradients.
   void ZeroGrad();
 
-  double rate() const { return rate_; }
+  double rate() const { return *rate_; }
   void set_rate(double rate);
-  // How many steps it has taken. All parameters share this count.
+  // How often Step has been called. Each parameter also counts the steps that updated it.
   int64_t steps() const { return *steps_; }
 
-  // Handles to all that a checkpoint must hold, to save or to load into: "optimizer.step", and
-  // "optimizer.KIND.NAME" for each parameter. It is complete from the start.
+  // Handles to all that a checkpoint must hold, to save or to load into: "optimizer.step",
+  // "optimizer.rate", and for each parameter "optimizer.KIND.NAME" and "optimizer.steps.NAME". It
+  // is complete from the start, but the state of a parameter that was never trained has no values.
   NamedTensors State() const;
 
  protected:
@@ -56,16 +58,18 @@ class Optimizer {
     Spec spec;
     std::array<DTensor, 2> state;
     double weight_decay;
+    std::shared_ptr<int64_t> steps = std::make_shared<int64_t>(0);
   };
 
+  // `step` counts this update of the slots' parameters, from 1.
   virtual void Update(internal::Kernels& kernels, std::span<const internal::UpdateSlot> slots,
-                      const Tensor& grad_scale) const = 0;
+                      int64_t step, const Tensor& grad_scale) const = 0;
 
   std::vector<Entry> entries_;
   std::vector<std::string> kinds_;
-  std::vector<DeviceKind> devices_;
   std::vector<internal::UpdateSlot> slots_;  // Empty between steps; kept for its memory.
-  double rate_ = 0;
+  // State() wraps these numbers, so that loading into its tensors sets them.
+  std::shared_ptr<double> rate_ = std::make_shared<double>(0);
   std::shared_ptr<int64_t> steps_ = std::make_shared<int64_t>(0);
 };
 
@@ -83,7 +87,7 @@ class AdamW final : public Optimizer {
   explicit AdamW(const NamedTensors& parameters, const AdamWOptions& options = {});
 
  private:
-  void Update(internal::Kernels& kernels, std::span<const internal::UpdateSlot> slots,
+  void Update(internal::Kernels& kernels, std::span<const internal::UpdateSlot> slots, int64_t step,
               const Tensor& grad_scale) const override;
 
   double beta1_, beta2_, epsilon_;
@@ -103,7 +107,7 @@ class Sgd final : public Optimizer {
   explicit Sgd(const NamedTensors& parameters, const SgdOptions& options = {});
 
  private:
-  void Update(internal::Kernels& kernels, std::span<const internal::UpdateSlot> slots,
+  void Update(internal::Kernels& kernels, std::span<const internal::UpdateSlot> slots, int64_t step,
               const Tensor& grad_scale) const override;
 
   double momentum_;

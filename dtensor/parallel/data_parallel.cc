@@ -17,11 +17,12 @@ namespace {
 using internal::Context;
 
 struct Member {
-  std::string name;
+  std::string_view name;
   DTensor parameter;
   std::shared_ptr<internal::Node> leaf;
   std::vector<int> batch_axes;
   bool arrived = false;
+  bool used = false;  // Whether it had a gradient when its bucket started.
 };
 
 // One all-reduce, and the part of its buffer that each gradient has.
@@ -31,10 +32,11 @@ struct Reduction {
 };
 
 // Takes the gradient off its leaf, as a Partial along every batch axis that does not split it.
-DTensor TakeGrad(const Member& member) {
+DTensor TakeGrad(Member& member) {
   const Spec& spec = member.parameter.spec();
   DTensor grad = std::exchange(member.leaf->grad, {});
-  if (!grad.defined()) grad = Context::Of(member.parameter).Constant(spec, 0);
+  member.used = grad.defined();
+  if (!member.used) grad = Context::Of(member.parameter).Constant(spec, 0);
   Placements placements = grad.placements();
   for (const int axis : member.batch_axes) {
     if (placements[axis].is_replicate()) placements[axis] = Partial();
@@ -100,63 +102,78 @@ bool ShareABuffer(const Spec& a, const Spec& b) {
          Widened(a.dtype()) == Widened(b.dtype());
 }
 
+// Tells each member whether any rank along its batch axes used it. They share a mesh. The marks go
+// up a binary tree of hosts and down again, so no device has to be waited for.
+void ShareUse(const std::vector<Member*>& members) {
+  constexpr std::string_view kTag = "weft.used parameters";
+  const Member& first = *members.front();
+  if (first.batch_axes.empty() || Context::Of(first.parameter).is_dry_run()) return;
+  World& world = first.parameter.world();
+  const std::vector<int> ranks = first.parameter.mesh().RanksAlong(first.batch_axes, world.rank());
+  const size_t place = std::ranges::find(ranks, world.rank()) - ranks.begin();
+  const size_t first_child = 2 * place + 1, end_child = std::min(first_child + 2, ranks.size());
+  std::string marks;
+  for (const Member* member : members) marks += member->used ? '1' : '0';
+  const auto hear = [&](int peer) {
+    const std::string heard = world.host().Receive(peer, kTag);
+    if (heard.size() != marks.size()) {
+      FailRun("DataParallel: rank {} trains {} parameters, but rank {} trains {}", world.rank(),
+              marks.size(), peer, heard.size());
+    }
+    for (size_t i = 0; i < marks.size(); ++i) marks[i] = std::max(marks[i], heard[i]);
+  };
+  for (size_t child = first_child; child < end_child; ++child) hear(ranks[child]);
+  if (place > 0) {
+    world.host().Send(ranks[(place - 1) / 2], kTag, marks);
+    hear(ranks[(place - 1) / 2]);
+  }
+  for (size_t child = first_child; child < end_child; ++child) {
+    world.host().Send(ranks[child], kTag, marks);
+  }
+  for (size_t i = 0; i < marks.size(); ++i) members[i]->used = marks[i] == '1';
+}
+
 }  // namespace
 
 class DataParallel::State {
  public:
-  State(const NamedTensors& parameters, const std::vector<std::string>& axes,
-        int64_t bucket_bytes) {
+  State(const NamedTensors& parameters, std::vector<std::string> axes, int64_t bucket_bytes)
+      : parameters_(internal::HeldParameters(parameters)),
+        axes_(std::move(axes)),
+        bucket_bytes_(bucket_bytes) {
     if (bucket_bytes < 1) Fail("a bucket must hold at least 1 byte, not {}", bucket_bytes);
-    const NamedTensors trained = internal::TrainedHere(parameters);
-    int64_t room = 0;
-    for (auto at = trained.rbegin(); at != trained.rend(); ++at) {
-      const auto& [name, parameter] = *at;
-      const Spec& spec = parameter.spec();
-      if (buckets_.empty() || BucketBytes(spec) > room ||
-          !ShareABuffer(spec, buckets_.back().back().parameter.spec())) {
-        buckets_.emplace_back();
-        room = bucket_bytes;
-      }
-      room -= BucketBytes(spec);
-      Member member{name, parameter, parameter.state().edge.node, {}};
-      for (const std::string& axis : axes) {
-        const int index = spec.mesh().Axis(axis);
-        if (spec.mesh().size(index) > 1) member.batch_axes.push_back(index);
-      }
-      buckets_.back().push_back(std::move(member));
-    }
-    for (std::vector<Member>& bucket : buckets_) {
-      for (Member& member : bucket) member.leaf->on_accumulated.push_back(Arrival{this, &member});
-    }
+    FillBuckets();
   }
 
-  ~State() {
-    for (const std::vector<Member>& bucket : buckets_) {
-      for (const Member& member : bucket) {
-        std::erase_if(member.leaf->on_accumulated, [this](const std::function<void()>& callback) {
-          const Arrival* arrival = callback.target<Arrival>();
-          return arrival != nullptr && arrival->state == this;
-        });
-      }
-    }
-  }
+  ~State() { EmptyBuckets(); }
 
-  void Arm() { armed_ = true; }
+  void Arm() {
+    if (!std::exchange(armed_, true)) FillBuckets();
+  }
 
   void Finish() {
+    Arm();
     while (started_ < buckets_.size()) StartNext();
+    // This comes after the last start, which may have to wait for the other ranks.
+    std::vector<Member*> on_one_mesh;
+    for (std::vector<Member>& bucket : buckets_) {
+      if (!on_one_mesh.empty() && on_one_mesh[0]->parameter.mesh() != bucket[0].parameter.mesh()) {
+        ShareUse(std::exchange(on_one_mesh, {}));
+      }
+      for (Member& member : bucket) on_one_mesh.push_back(&member);
+    }
+    if (!on_one_mesh.empty()) ShareUse(on_one_mesh);
     for (Reduction& reduction : reductions_) {
       reduction.work.Wait();
       for (auto& [member, sum] : reduction.parts) {
+        if (!member->used) continue;
         const Spec& spec = member->parameter.spec();
         member->leaf->grad =
             Context::Of(member->parameter).Make(spec, std::exchange(sum, {}).Cast(spec.dtype()));
       }
     }
     reductions_.clear();
-    for (std::vector<Member>& bucket : buckets_) {
-      for (Member& member : bucket) member.arrived = false;
-    }
+    EmptyBuckets();
     started_ = 0;
     armed_ = false;
   }
@@ -167,6 +184,43 @@ class DataParallel::State {
     Member* member;
     void operator()() const { state->Arrive(*member); }
   };
+
+  // With the parameters that are trained now. A frozen one may still have an earlier gradient.
+  void FillBuckets() {
+    EmptyBuckets();
+    int64_t room = 0;
+    for (auto at = parameters_.rbegin(); at != parameters_.rend(); ++at) {
+      const auto& [name, parameter] = *at;
+      if (!parameter.requires_grad() && !parameter.grad().defined()) continue;
+      const Spec& spec = parameter.spec();
+      if (buckets_.empty() || BucketBytes(spec) > room ||
+          !ShareABuffer(spec, buckets_.back().back().parameter.spec())) {
+        buckets_.emplace_back();
+        room = bucket_bytes_;
+      }
+      room -= BucketBytes(spec);
+      Member member{name, parameter, internal::FindLeaf(parameter), {}};
+      for (const std::string& axis : axes_) {
+        const int index = spec.mesh().Axis(axis);
+        if (spec.mesh().size(index) > 1) member.batch_axes.push_back(index);
+      }
+      buckets_.back().push_back(std::move(member));
+    }
+    for (std::vector<Member>& bucket : buckets_) {
+      for (Member& member : bucket) member.leaf->on_accumulated.push_back(Arrival{this, &member});
+    }
+  }
+
+  void EmptyBuckets() {
+    for (const std::vector<Member>& bucket : std::exchange(buckets_, {})) {
+      for (const Member& member : bucket) {
+        std::erase_if(member.leaf->on_accumulated, [this](const std::function<void()>& callback) {
+          const Arrival* arrival = callback.target<Arrival>();
+          return arrival != nullptr && arrival->state == this;
+        });
+      }
+    }
+  }
 
   void Arrive(Member& member) {
     if (!armed_) return;
@@ -181,9 +235,9 @@ class DataParallel::State {
 
   // One all-reduce for each set of axes in the bucket.
   void StartNext() {
-    const std::vector<Member>& bucket = buckets_[started_++];
+    std::vector<Member>& bucket = buckets_[started_++];
     std::map<std::vector<int>, Reduction> by_axes;
-    for (const Member& member : bucket) {
+    for (Member& member : bucket) {
       const DTensor grad = TakeGrad(member);
       by_axes[AxesToReduce(grad.spec())].parts.emplace_back(&member, grad.local());
     }
@@ -195,6 +249,9 @@ class DataParallel::State {
     }
   }
 
+  NamedTensors parameters_;
+  std::vector<std::string> axes_;
+  int64_t bucket_bytes_;
   std::vector<std::vector<Member>> buckets_;
   std::vector<Reduction> reductions_;
   size_t started_ = 0;  // Buckets.

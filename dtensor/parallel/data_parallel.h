@@ -23,9 +23,10 @@ class DataParallel {
  public:
   static constexpr int64_t kDefaultBucketBytes = int64_t{25} << 20;
 
-  // `axes` are those that split the batch. Along them every parameter takes part, and one that a
-  // rank did not use counts as zero. A gradient that is Partial on another axis, as sequence
-  // parallelism leaves some, is reduced there too. Place the parameters first.
+  // `axes` are those that split the batch. A parameter that some ranks along them did not use
+  // counts as zero there, and one that no rank used gets no gradient. A gradient that is Partial on
+  // another axis, as sequence parallelism leaves some, is reduced there too. Parameters may be
+  // frozen and unfrozen later. Bind them first.
   DataParallel(const NamedTensors& parameters, const std::vector<std::string>& axes,
                int64_t bucket_bytes = kDefaultBucketBytes);
   DataParallel(DataParallel&&) noexcept;
@@ -35,7 +36,7 @@ class DataParallel {
   // Lets the next backward pass start each bucket as soon as it has filled it. Gradients must not
   // be read from then until Finish.
   void BeforeLastBackward();
-  // Reduces what is left and waits. Every parameter then has a gradient placed like itself.
+  // Reduces what is left and waits. Every gradient is then placed like its parameter.
   // Collective.
   void Finish();
 

@@ -4,8 +4,10 @@
 #include <absl/container/flat_hash_set.h>
 
 #include <algorithm>
+#include <typeinfo>
 
 #include "weft/base/error.h"
+#include "weft/dtensor/ops/creation.h"
 #include "weft/dtensor/parallel/parameter_gatherer.h"
 
 namespace weft {
@@ -25,10 +27,20 @@ int DimToSplit(const Spec& spec, int axis) {
   return static_cast<int>(std::ranges::find_if(largest, good) - largest.begin());
 }
 
-std::vector<nn::Module*> ChooseBlocks(nn::Module& root, std::vector<nn::Module*> blocks) {
-  if (blocks.empty()) {
-    for (const auto& child : root.children()) blocks.push_back(child.get());
+// A plain Sequential often holds all of a model's layers, and may be looped over and never called.
+void AddChildren(const nn::Module& module, std::vector<nn::Module*>& blocks) {
+  for (const std::shared_ptr<nn::Module>& child : module.children()) {
+    nn::Module& part = *child;
+    if (typeid(part) == typeid(nn::Sequential)) {
+      AddChildren(part, blocks);
+    } else {
+      blocks.push_back(&part);
+    }
   }
+}
+
+std::vector<nn::Module*> ChooseBlocks(nn::Module& root, std::vector<nn::Module*> blocks) {
+  if (blocks.empty()) AddChildren(root, blocks);
   const std::vector<nn::Module*> modules = root.Modules();
   const absl::flat_hash_set<const nn::Module*> below(modules.begin() + 1, modules.end());
   for (const nn::Module* block : blocks) {
@@ -39,8 +51,37 @@ std::vector<nn::Module*> ChooseBlocks(nn::Module& root, std::vector<nn::Module*>
   return blocks;
 }
 
+void SetComputeDType(nn::Module& root, DType dtype) {
+  const size_t scope = root.Modules().size();
+  for (const nn::Parameter* parameter : root.Parameters()) {
+    internal::ComputeLayout& layout = parameter->compute_layout();
+    if (layout.dtype && layout.dtype_scope < scope) continue;
+    layout.dtype = dtype;
+    layout.dtype_scope = scope;
+  }
+}
+
+// The dtype that all of them were told to compute in, if there is one.
+std::optional<DType> CommonComputeDType(const std::vector<nn::Parameter*>& parameters) {
+  const auto dtype = [](const nn::Parameter* one) { return one->compute_layout().dtype; };
+  const bool common = std::ranges::all_of(
+      parameters, [&](const nn::Parameter* one) { return dtype(one) == dtype(parameters[0]); });
+  return common ? dtype(parameters[0]) : std::nullopt;
+}
+
+nn::Module::Tensors CastFloats(nn::Module::Tensors tensors, std::optional<DType> dtype) {
+  for (DTensor& tensor : tensors) {
+    if (dtype && tensor.defined() && IsFloat(tensor.dtype()) && tensor.dtype() != dtype) {
+      tensor = Cast(tensor, *dtype);
+    }
+  }
+  return tensors;
+}
+
 void GatherAroundBlocks(nn::Module& root, const std::vector<nn::Module*>& blocks,
-                        std::optional<std::string> axis, std::optional<DType> dtype) {
+                        std::optional<DType> dtype) {
+  using Tensors = nn::Module::Tensors;
+  if (dtype) SetComputeDType(root, *dtype);
   const auto key = [](const nn::Parameter* parameter) { return &parameter->value().state(); };
   absl::flat_hash_map<const void*, int> users;
   for (nn::Module* block : blocks) {
@@ -49,22 +90,29 @@ void GatherAroundBlocks(nn::Module& root, const std::vector<nn::Module*>& blocks
   const auto in_one_block = [&](const nn::Parameter* parameter) {
     return !parameter->tied() && users[key(parameter)] == 1;
   };
-
-  const auto gatherer = std::make_shared<ParameterGatherer>(std::move(axis), dtype);
-  const auto wrap = [&](nn::Module& module, const std::vector<nn::Parameter*>& parameters) {
-    module.Wrap(nn::Module::Level::kParameters,
-                [gatherer, unit = gatherer->AddUnit(parameters)](const nn::Module::Tensors& inputs,
-                                                                 const nn::Module::Call& next) {
-                  return gatherer->Call(unit, inputs, next);
-                });
-  };
   std::vector<nn::Parameter*> shared = root.Parameters();
   std::erase_if(shared, in_one_block);
-  wrap(root, shared);
+
+  const auto gatherer = std::make_shared<ParameterGatherer>();
+  gatherer->AddUnit(shared, /*is_block=*/false);
+  root.Wrap(nn::Module::Level::kParameters,
+            [gatherer, dtype](const Tensors& inputs, const nn::Module::Call& next) {
+              return gatherer->Call(ParameterGatherer::kRoot, CastFloats(inputs, dtype), next);
+            });
+  // A block's parts are units too, for when they are called without it.
+  const absl::flat_hash_set<const nn::Module*> is_block(blocks.begin(), blocks.end());
+  absl::flat_hash_set<const nn::Module*> wrapped;
   for (nn::Module* block : blocks) {
-    std::vector<nn::Parameter*> own = block->Parameters();
-    std::erase_if(own, std::not_fn(in_one_block));
-    if (!own.empty()) wrap(*block, own);
+    for (nn::Module* module : block->Modules()) {
+      const std::vector<nn::Parameter*> own = module->Parameters();
+      if (own.empty() || !wrapped.insert(module).second) continue;
+      const int unit = gatherer->AddUnit(
+          own, is_block.contains(module) && std::ranges::any_of(own, in_one_block));
+      module->Wrap(nn::Module::Level::kParameters,
+                   [gatherer, unit, own](const Tensors& inputs, const nn::Module::Call& next) {
+                     return gatherer->Call(unit, CastFloats(inputs, CommonComputeDType(own)), next);
+                   });
+    }
   }
 }
 
@@ -87,15 +135,16 @@ void FullyShard(nn::Module& root, std::string_view axis, const FullyShardOptions
   }
   for (nn::Parameter* parameter : parameters) {
     const Spec& spec = parameter->spec();
+    parameter->compute_layout().whole_axes.emplace_back(axis);
     if (spec.ndim() == 0 || spec.placement(spec.mesh().Axis(axis)).is_shard()) continue;
     parameter->PlaceInnermost(axis, Shard(DimToSplit(spec, spec.mesh().Axis(axis))));
   }
-  GatherAroundBlocks(root, blocks, std::string(axis), options.compute_dtype);
+  GatherAroundBlocks(root, blocks, options.compute_dtype);
 }
 
 void MixedPrecision(nn::Module& root, DType dtype, const std::vector<nn::Module*>& blocks) {
   CheckComputeDType(dtype);
-  GatherAroundBlocks(root, ChooseBlocks(root, blocks), std::nullopt, dtype);
+  GatherAroundBlocks(root, ChooseBlocks(root, blocks), dtype);
 }
 
 }  // namespace weft

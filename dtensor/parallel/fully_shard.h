@@ -10,10 +10,12 @@ namespace weft {
 
 struct FullyShardOptions {
   // The modules below the root whose parameters are gathered together, in the order in which the
-  // root calls them. By default, its children. Tied parameters, and those outside every block, are
-  // gathered around the root's own call.
+  // root calls them. By default they are its children, with each plain Sequential replaced by its
+  // layers. Tied parameters, and those outside every block, are gathered around the root's own
+  // call.
   std::vector<nn::Module*> blocks;
-  // If set, parameters travel and compute in this dtype. They and their gradients keep their own.
+  // If set, parameters travel and compute in this dtype, and the float inputs of their modules are
+  // cast to it. The stored parameters and their gradients keep their own.
   std::optional<DType> compute_dtype;
 };
 
@@ -25,8 +27,9 @@ struct FullyShardOptions {
 // while it works on the next. Other axes stay Partial, for DataParallel.
 void FullyShard(nn::Module& root, std::string_view axis, const FullyShardOptions& options = {});
 
-// Makes `root` compute in `dtype`, from copies of its parameters that last for one block. The
-// parameters and their gradients keep their own dtype. With FullyShard, use its option instead.
+// Makes `root` compute in `dtype`, from copies of its parameters that last for one block. Float
+// inputs are cast too. The parameters and their gradients keep their own dtype. If a module below
+// the root is given a dtype of its own, that one counts there.
 void MixedPrecision(nn::Module& root, DType dtype, const std::vector<nn::Module*>& blocks = {});
 
 }  // namespace weft

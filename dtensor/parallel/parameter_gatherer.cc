@@ -7,208 +7,262 @@
 
 #include "weft/dtensor/autograd/node.h"
 #include "weft/dtensor/context.h"
+#include "weft/dtensor/reshard.h"
 
 namespace weft::internal {
 namespace {
 
-// Casts each rank's shard on its own, so a Partial stays one.
-DTensor CastShard(const DTensor& tensor, DType dtype) {
-  if (tensor.dtype() == dtype) return tensor;
-  return Context::Of(tensor).Make(tensor.spec().With(dtype),
-                                  tensor.has_local() ? tensor.local().Cast(dtype) : Tensor());
-}
-
-// The parameter's layout, but still Partial where that needs no reduce-scatter.
-Spec ScatteredSpec(const Spec& parameter, const Spec& grad) {
-  Placements placements = parameter.placements();
+// Starts to bring a whole gradient into the layout of `stored`. It stays Partial where that needs
+// no reduce-scatter.
+PendingReshard StartScatter(const DTensor& whole, const Spec& stored) {
+  const DTensor grad = CastShard(whole, stored.dtype());
+  Placements placements = stored.placements();
+  bool reduces = false;
   for (size_t axis = 0; axis < placements.size(); ++axis) {
     if (placements[axis].is_replicate()) placements[axis] = grad.placements()[axis];
+    reduces |= placements[axis].is_shard() && grad.placements()[axis].is_partial();
   }
-  return parameter.With(std::move(placements));
+  const Spec scattered = stored.With(std::move(placements));
+  if (reduces || scattered == grad.spec() || !grad.has_local()) return {grad, scattered};
+  // The shard is a view, which would keep the whole gradient alive.
+  return {Context::Of(grad).Make(scattered, Reshard(grad, scattered).local().Clone()), scattered};
 }
 
 }  // namespace
 
-struct ParameterGatherer::Scatter {
-  std::vector<DTensor> trained;  // The parameters that need gradients,
-  std::vector<size_t> slots;     // and where they are in the unit.
-  std::vector<PendingReshard> pending;
+class ParameterGatherer::Visit : public std::enable_shared_from_this<Visit> {
+ public:
+  struct Slot {
+    DTensor shard;
+    Spec whole_spec;
+    bool tied;
+    std::optional<PendingReshard> pending;
+    DTensor whole;
+    int64_t savers = 0;     // How many nodes kept it for backward.
+    bool reloaded = false;  // Whether backward has read `whole`.
+
+    void StartGather() {
+      if (!pending && !whole.defined()) {
+        pending.emplace(CastShard(shard, whole_spec.dtype()), whole_spec);
+      }
+    }
+    const DTensor& Whole() {
+      StartGather();
+      if (pending) whole = std::exchange(pending, {})->Wait();
+      return whole;
+    }
+  };
+
+  Visit(int unit, std::vector<Source> sources) : unit(unit), sources_(std::move(sources)) {
+    slots.reserve(sources_.size());
+    for (const auto& [parameter, tensor] : sources_) {
+      slots.push_back(
+          {tensor.Detach(), parameter->compute_layout().Of(tensor.spec()), parameter->tied()});
+      slots.back().StartGather();
+    }
+    RecordWait();
+  }
+
+  bool IsFor(int wanted_unit, const std::vector<Source>& sources) const {
+    const auto state = [](const Source& source) { return &source.tensor.state(); };
+    return unit == wanted_unit && std::ranges::equal(sources_, sources, {}, state, state);
+  }
+
+  // Gives the stand-ins, one for each slot, their place in the graph.
+  void Connect(const std::vector<DTensor>& stand_ins) {
+    // Grad mode may have changed since the gathers were started.
+    if (trained_ != Trained()) RecordWait();
+    std::vector<DTensor> outputs;
+    std::vector<Spec> stored;
+    for (const size_t slot : trained_) {
+      outputs.push_back(stand_ins[slot]);
+      stored.push_back(slots[slot].shard.spec());
+    }
+    sources_.clear();
+    if (outputs.empty()) return;
+    Record("scatter_gradients", {&token_, 1}, outputs,
+           [visit = weak_from_this(), stored, scatters = scatters_, token_grad = token_.Detach()](
+               const std::vector<bool>&, std::span<const DTensor> grads) {
+             if (const std::shared_ptr<Visit> held = visit.lock()) held->Release();
+             *scatters = std::vector<std::optional<PendingReshard>>(grads.size());
+             for (size_t i = 0; i < grads.size(); ++i) {
+               if (grads[i].defined()) (*scatters)[i] = StartScatter(grads[i], stored[i]);
+             }
+             return std::vector{token_grad};
+           });
+    outputs[0].state().edge.node->reusable = true;
+    token_ = {};
+  }
+
+  void Release() {
+    for (Slot& slot : slots) {
+      slot.pending.reset();
+      slot.whole = {};
+      slot.reloaded = false;
+    }
+    reloading = false;
+  }
+
+  const int unit;
+  std::vector<Slot> slots;
+  std::shared_ptr<Visit> previous;  // The block that backward will reload next.
+  bool reloading = false;
+
+ private:
+  std::vector<size_t> Trained() const {
+    std::vector<size_t> trained;
+    for (size_t i = 0; i < sources_.size(); ++i) {
+      if (NeedsRecording({&sources_[i].tensor, 1})) trained.push_back(i);
+    }
+    return trained;
+  }
+
+  void RecordWait() {
+    trained_ = Trained();
+    if (trained_.empty()) return;
+    std::vector<DTensor> inputs;
+    for (const size_t slot : trained_) inputs.push_back(sources_[slot].tensor);
+    token_ = Context::Of(inputs[0]).Make(inputs[0].spec(), {});
+    Record("wait_for_gradients", inputs, {&token_, 1},
+           [scatters = scatters_](const std::vector<bool>&, std::span<const DTensor>) {
+             std::vector<DTensor> grads;
+             for (auto& scatter : std::exchange(*scatters, {})) {
+               grads.push_back(scatter ? scatter->Wait() : DTensor());
+             }
+             return grads;
+           });
+    token_.state().edge.node->reusable = true;
+  }
+
+  // These last until Connect.
+  std::vector<Source> sources_;
+  std::vector<size_t> trained_;  // The slots that need gradients.
+  DTensor token_;                // The earlier node's output.
+  // What the two nodes share. A parameter that nothing used has no gradient to scatter.
+  std::shared_ptr<std::vector<std::optional<PendingReshard>>> scatters_ =
+      std::make_shared<std::vector<std::optional<PendingReshard>>>();
 };
 
-int ParameterGatherer::AddUnit(const std::vector<nn::Parameter*>& parameters) {
-  std::vector<Slot>& slots = units_.emplace_back();
-  for (nn::Parameter* parameter : parameters) {
-    slots.push_back({.parameter = parameter, .tied = parameter->tied()});
-  }
-  return static_cast<int>(units_.size()) - 1;
+int ParameterGatherer::AddUnit(std::vector<nn::Parameter*> parameters, bool is_block) {
+  const int unit = static_cast<int>(units_.size());
+  units_.push_back({std::move(parameters)});
+  if (is_block) units_[std::exchange(last_block_, unit)].next = unit;
+  return unit;
 }
 
 nn::Module::Tensors ParameterGatherer::Call(int unit, const nn::Module::Tensors& inputs,
                                             const nn::Module::Call& next) {
-  // Only this pass's prefetch is sure to be up to date; the optimizer may have run since any other.
-  reloading_ = kNone;
-  Opening opening = std::exchange(prefetched_, {});
-  if (opening.unit != unit) {
-    ReleaseBlocksBut(kNone);
-    Release(unit);
-    opening = Open(unit);
+  const std::vector<Source> sources = SourcesOf(unit);
+  if (sources.empty() && unit != kRoot) return next(inputs);
+  std::shared_ptr<Visit> visit = std::exchange(prefetched_, nullptr);
+  if (visit == nullptr || !visit->IsFor(unit, sources)) {
+    ReleaseBlocksBut(nullptr);
+    visit = Open(unit, sources);
   }
+  if (inside_root_) units_[last_called_].next = unit;
+  last_called_ = unit;
   const ScopedValue<bool> inside(inside_root_, inside_root_ || unit == kRoot);
-  const absl::Cleanup close = [&] { Close(unit); };
+  const absl::Cleanup close = [&] { Close(visit); };
 
-  const std::vector<DTensor> stand_ins = StandIns(opening);
-  if (inside_root_ && unit + 1 < std::ssize(units_)) prefetched_ = Open(unit + 1);
-  std::vector<Slot>& slots = units_[unit];
+  std::vector<DTensor> stand_ins;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    stand_ins.push_back(visit->slots[i].Whole().Detach());
+    stand_ins.back().state().reload = MakeReload(visit, i);
+  }
+  visit->Connect(stand_ins);
   std::vector<nn::Substitution> substitutions;
-  substitutions.reserve(slots.size());
-  for (size_t i = 0; i < slots.size(); ++i) {
-    substitutions.emplace_back(*slots[i].parameter, stand_ins[i]);
+  substitutions.reserve(sources.size());
+  for (size_t i = 0; i < sources.size(); ++i) {
+    substitutions.emplace_back(*sources[i].parameter, stand_ins[i]);
+  }
+  if (const int ahead = units_[unit].next; inside_root_ && ahead != kNone && ahead != unit) {
+    prefetched_ = Open(ahead, SourcesOf(ahead));
   }
   nn::Module::Tensors outputs = next(inputs);
-  for (size_t i = 0; i < slots.size(); ++i) {
-    slots[i].savers = stand_ins[i].state().reload.use_count() - 1;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    visit->slots[i].savers = stand_ins[i].state().reload.use_count() - 1;
   }
   return outputs;
 }
 
-ParameterGatherer::Opening ParameterGatherer::Open(int unit) {
-  Opening opening{unit, {}, std::make_shared<Scatter>()};
-  Scatter& scatter = *opening.scatter;
-  if (unit != kRoot) held_blocks_.push_back(unit);
-  for (size_t i = 0; i < units_[unit].size(); ++i) {
-    Slot& slot = units_[unit][i];
-    slot.value = **slot.parameter;
-    StartGather(slot);
-    if (NeedsRecording({&slot.value, 1})) {
-      scatter.trained.push_back(slot.value);
-      scatter.slots.push_back(i);
+std::vector<ParameterGatherer::Source> ParameterGatherer::SourcesOf(int unit) const {
+  std::vector<Source> sources;
+  for (nn::Parameter* parameter : units_[unit].parameters) {
+    DTensor tensor = parameter->Current();
+    if (!parameter->compute_layout().Holds(tensor.spec())) {
+      sources.push_back({parameter, std::move(tensor)});
     }
   }
-  if (scatter.trained.empty()) return opening;
-  const DTensor& first = scatter.trained.front();
-  opening.token = Context::Of(first).Make(first.spec(), {});
-  Record("wait_for_gradients", scatter.trained, {&opening.token, 1},
-         [scatter = opening.scatter](const std::vector<bool>&, std::span<const DTensor>) {
-           std::vector<DTensor> grads;
-           for (PendingReshard& pending : scatter->pending) grads.push_back(pending.Wait());
-           scatter->pending.clear();
-           return grads;
-         });
-  return opening;
+  return sources;
 }
 
-std::vector<DTensor> ParameterGatherer::StandIns(const Opening& opening) {
-  const int unit = opening.unit;
-  std::vector<DTensor> stand_ins;
-  for (size_t i = 0; i < units_[unit].size(); ++i) {
-    stand_ins.push_back(Whole(units_[unit][i]).Detach());
-    stand_ins.back().state().reload = MakeReload(unit, i);
+std::shared_ptr<ParameterGatherer::Visit> ParameterGatherer::Open(int unit,
+                                                                  std::vector<Source> sources) {
+  if (const std::shared_ptr<Visit> root = held_root_.lock(); root != nullptr && unit == kRoot) {
+    root->Release();
   }
-  if (!opening.token.defined()) return stand_ins;
-  std::vector<DTensor> trained;
-  for (const size_t slot : opening.scatter->slots) trained.push_back(stand_ins[slot]);
-  Record("scatter_gradients", {&opening.token, 1}, trained,
-         [self = shared_from_this(), unit, scatter = opening.scatter,
-          token_grad = opening.token.Detach()](const std::vector<bool>&,
-                                               std::span<const DTensor> grads) {
-           self->StartScatter(unit, *scatter, grads);
-           return std::vector{token_grad};
-         });
-  return stand_ins;
+  auto visit = std::make_shared<Visit>(unit, std::move(sources));
+  (unit == kRoot ? held_root_ : held_blocks_.emplace_back()) = visit;
+  return visit;
 }
 
-void ParameterGatherer::Close(int unit) {
-  if (unit != kRoot) {
-    Release(unit);
+void ParameterGatherer::Close(const std::shared_ptr<Visit>& visit) {
+  const auto is_saved = [](const Visit::Slot& slot) { return slot.savers > 0; };
+  if (visit->unit != kRoot) {
+    visit->Release();
+    if (inside_root_ && std::ranges::any_of(visit->slots, is_saved)) {
+      visit->previous = std::exchange(last_saved_, visit);
+    }
     return;
   }
-  prefetched_ = {};
-  ReleaseBlocksBut(kNone);
+  units_[last_called_].next = kNone;
+  prefetched_ = last_saved_ = nullptr;
+  ReleaseBlocksBut(nullptr);
   // Backward begins where the root ends, so what it will need stays.
-  for (Slot& slot : units_[kRoot]) {
-    if (slot.savers == 0) slot.whole = {};
+  for (Visit::Slot& slot : visit->slots) {
+    if (!is_saved(slot)) slot.whole = {};
   }
 }
 
 // The nodes that saved the parameter hold the result, so it is freed when the last of them has run.
-std::shared_ptr<const std::function<Tensor()>> ParameterGatherer::MakeReload(int unit,
-                                                                             size_t slot) {
-  return {new std::function<Tensor()>([this, unit, slot] { return Reload(unit, slot); }),
-          [self = shared_from_this(), unit, slot](const std::function<Tensor()>* reload) {
+std::shared_ptr<const std::function<Tensor()>> ParameterGatherer::MakeReload(
+    std::shared_ptr<Visit> visit, size_t slot) {
+  Visit::Slot& used = visit->slots[slot];
+  return {new std::function<Tensor()>([self = shared_from_this(), visit = std::move(visit), &used] {
+            self->PrepareReload(visit);
+            Tensor whole = used.Whole().state().local;
+            used.reloaded = true;
+            // A tied head is large. Its only reader frees it, before it makes a gradient as large.
+            if (used.tied && used.savers == 1) used.whole = {};
+            return whole;
+          }),
+          [&used](const std::function<Tensor()>* reload) {
+            if (std::exchange(used.reloaded, false)) used.whole = {};
             delete reload;
-            if (Slot& used = self->units_[unit][slot]; std::exchange(used.reloaded, false)) {
-              used.whole = {};
-            }
           }};
 }
 
-Tensor ParameterGatherer::Reload(int unit, size_t slot) {
-  if (unit != kRoot && std::exchange(reloading_, unit) != unit) {
-    ReleaseBlocksBut(unit, unit - 1);
-    for (int block = unit; block >= unit - 1 && block != kRoot; --block) {
-      held_blocks_.push_back(block);
-      for (Slot& other : units_[block]) {
-        if (other.savers > 0) StartGather(other);
-      }
-    }
+void ParameterGatherer::PrepareReload(const std::shared_ptr<Visit>& visit) {
+  if (visit->unit == kRoot) {
+    const std::shared_ptr<Visit> other = std::exchange(held_root_, visit).lock();
+    if (other != nullptr && other != visit) other->Release();
+    return;
   }
-  Slot& used = units_[unit][slot];
-  Tensor whole = Whole(used).state().local;
-  used.reloaded = true;
-  // A tied head is large. Its only reader frees it, before it makes a gradient of the same size.
-  if (used.tied && used.savers == 1) used.whole = {};
-  return whole;
-}
-
-void ParameterGatherer::StartScatter(int unit, Scatter& scatter, std::span<const DTensor> grads) {
-  Release(unit);
-  for (size_t i = 0; i < grads.size(); ++i) {
-    const Spec& spec = scatter.trained[i].spec();
-    Context& context = Context::Of(scatter.trained[i]);
-    const int axis = axis_ ? spec.mesh().FindAxis(*axis_).value_or(-1) : -1;
-    // Another rank may have used what this one did not.
-    const DTensor grad = grads[i].defined()
-                             ? CastShard(grads[i], spec.dtype())
-                             : context.Constant(axis < 0 ? spec : spec.With(axis, Partial()), 0);
-    const Spec scattered = ScatteredSpec(spec, grad.spec());
-    if (axis < 0 || !grad.has_local() || grad.spec().placement(axis).is_partial()) {
-      scatter.pending.emplace_back(grad, scattered);
-    } else {
-      // The shard is a view, which would keep the whole gradient alive.
-      scatter.pending.emplace_back(
-          context.Make(scattered, Reshard(grad, scattered).local().Clone()), scattered);
+  if (std::exchange(visit->reloading, true)) return;
+  ReleaseBlocksBut(visit.get(), visit->previous.get());
+  for (const std::shared_ptr<Visit>& block : {visit, visit->previous}) {
+    if (block == nullptr) continue;
+    held_blocks_.push_back(block);
+    for (Visit::Slot& slot : block->slots) {
+      if (slot.savers > 0) slot.StartGather();
     }
   }
 }
 
-void ParameterGatherer::StartGather(Slot& slot) const {
-  if (slot.pending || slot.whole.defined()) return;
-  const DTensor shard = CastShard(slot.value, dtype_.value_or(slot.value.dtype()));
-  const Spec& spec = shard.spec();
-  slot.pending.emplace(shard, axis_ ? spec.With(spec.mesh().Axis(*axis_), Replicate()) : spec);
-}
-
-const DTensor& ParameterGatherer::Whole(Slot& slot) const {
-  StartGather(slot);
-  if (slot.pending) {
-    slot.whole = slot.pending->Wait();
-    slot.pending.reset();
-  }
-  return slot.whole;
-}
-
-void ParameterGatherer::Release(int unit) {
-  if (reloading_ == unit) reloading_ = kNone;
-  for (Slot& slot : units_[unit]) {
-    slot.pending.reset();
-    slot.whole = {};
-    slot.reloaded = false;
-  }
-}
-
-void ParameterGatherer::ReleaseBlocksBut(int kept, int also_kept) {
-  for (const int block : std::exchange(held_blocks_, {})) {
-    if (block != kept && block != also_kept) Release(block);
+void ParameterGatherer::ReleaseBlocksBut(const Visit* kept, const Visit* also_kept) {
+  for (const std::weak_ptr<Visit>& held : std::exchange(held_blocks_, {})) {
+    const std::shared_ptr<Visit> block = held.lock();
+    if (block != nullptr && block.get() != kept && block.get() != also_kept) block->Release();
   }
 }
 

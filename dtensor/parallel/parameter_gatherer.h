@@ -1,20 +1,17 @@
 #pragma once
 
-#include <cstdint>
 #include <deque>
-#include <functional>
 #include <memory>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "weft/dtensor/nn/module.h"
-#include "weft/dtensor/reshard.h"
 
 namespace weft::internal {
 
-// Gives modules whole, or cast, parameters for as long as they compute. Parameters come in units:
-// first the root's, then each block's. At most two blocks are whole at a time.
+// Gives modules their parameters in the ComputeLayout for as long as they compute. Parameters come
+// in units, one for each wrapped module, of which the root's is the first. A call leaves out those
+// that an enclosing call has prepared. At most two blocks are whole at a time.
 //
 // Two nodes stand between a unit's parameters and their stand-ins. In backward, the later one
 // starts the reduce-scatter and the earlier one waits for it. That one is recorded before the
@@ -22,57 +19,50 @@ namespace weft::internal {
 // block.
 class ParameterGatherer : public std::enable_shared_from_this<ParameterGatherer> {
  public:
-  // Without an axis it only casts, and without a dtype it only gathers.
-  ParameterGatherer(std::optional<std::string> axis, std::optional<DType> dtype)
-      : axis_(std::move(axis)), dtype_(dtype) {}
+  static constexpr int kRoot = 0;
 
-  // Returns the unit's number.
-  int AddUnit(const std::vector<nn::Parameter*>& parameters);
+  // Returns the unit's number. The root is first expected to call the blocks in this order.
+  int AddUnit(std::vector<nn::Parameter*> parameters, bool is_block);
 
   // Calls the unit's module.
   nn::Module::Tensors Call(int unit, const nn::Module::Tensors& inputs,
                            const nn::Module::Call& next);
 
  private:
-  static constexpr int kRoot = 0, kNone = -1;
+  static constexpr int kNone = -1;
 
-  struct Slot {
+  struct Unit {
+    std::vector<nn::Parameter*> parameters;
+    int next = kNone;  // The unit that was called after it last time, which is gathered ahead.
+  };
+  // A parameter that is not in its compute layout, and the tensor that stands for it.
+  struct Source {
     nn::Parameter* parameter;
-    bool tied;
-    DTensor value;  // The parameter's, which a graph may need after the module is gone.
-    std::optional<PendingReshard> pending;
-    DTensor whole;
-    int64_t savers = 0;     // How many nodes of the last forward pass kept it for backward.
-    bool reloaded = false;  // Whether backward has read `whole`.
+    DTensor tensor;
   };
-  // What the two nodes of one call share.
-  struct Scatter;
-  // A forward call whose gathers have started.
-  struct Opening {
-    int unit = kNone;
-    DTensor token;  // The earlier node's output, if gradients are wanted.
-    std::shared_ptr<Scatter> scatter;
-  };
+  // One call of a unit. It keeps the shards that the call saw, so that backward gathers the same
+  // weights again even if the optimizer has run since.
+  class Visit;
 
-  Opening Open(int unit);
-  std::vector<DTensor> StandIns(const Opening& opening);
-  void Close(int unit);
-  std::shared_ptr<const std::function<Tensor()>> MakeReload(int unit, size_t slot);
-  Tensor Reload(int unit, size_t slot);
-  void StartScatter(int unit, Scatter& scatter, std::span<const DTensor> grads);
+  std::vector<Source> SourcesOf(int unit) const;
+  std::shared_ptr<Visit> Open(int unit, std::vector<Source> sources);
+  void Close(const std::shared_ptr<Visit>& visit);
+  std::shared_ptr<const std::function<Tensor()>> MakeReload(std::shared_ptr<Visit> visit,
+                                                            size_t slot);
+  void PrepareReload(const std::shared_ptr<Visit>& visit);
+  void ReleaseBlocksBut(const Visit* kept, const Visit* also_kept = nullptr);
 
-  void StartGather(Slot& slot) const;
-  const DTensor& Whole(Slot& slot) const;
-  void Release(int unit);
-  void ReleaseBlocksBut(int kept, int also_kept = kNone);
+  std::deque<Unit> units_;
+  int last_block_ = kRoot;  // Of those added.
 
-  std::optional<std::string> axis_;
-  std::optional<DType> dtype_;
-  std::deque<std::vector<Slot>> units_;
-  std::vector<int> held_blocks_;  // Those that may have gathered anything.
+  // These hold while the root runs.
   bool inside_root_ = false;
-  Opening prefetched_;
-  int reloading_ = kNone;
+  int last_called_ = kRoot;
+  std::shared_ptr<Visit> prefetched_, last_saved_;
+
+  // The visits that may have gathered anything.
+  std::weak_ptr<Visit> held_root_;
+  std::vector<std::weak_ptr<Visit>> held_blocks_;
 };
 
 }  // namespace weft::internal

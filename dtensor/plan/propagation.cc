@@ -272,16 +272,31 @@ class Propagation {
                                              ElementsReceived(PlanRedistribution(from, to)));
       if (best_ && plan.bytes_received > best_->bytes_received) return;
     }
-    if (best_ &&
-        std::tie(plan.bytes_received, changes) >= std::tie(best_->bytes_received, best_changes_)) {
+    if (best_ && std::tuple(plan.bytes_received, changes, LargestShards(plan)) >=
+                     std::tuple(best_->bytes_received, best_changes_, LargestShards(*best_))) {
       return;
     }
     for (int axis = 0; axis < mesh_.ndim(); ++axis) {
-      plan.decompose |= mesh_.size(axis) > 1 && Decomposes(roles[axis].factor);
+      if (mesh_.size(axis) == 1) continue;
+      plan.decompose |= Decomposes(roles[axis].factor);
+      for (const Spec& output : plan.outputs) {
+        const Placement& placement = output.placement(axis);
+        plan.sums_in_f16 |= output.dtype() == DType::kF16 && placement.is_partial() &&
+                            IsLinear(placement.op()) && !rule_.moves_;
+      }
     }
     best_ = std::move(plan);
     best_roles_ = roles;
     best_changes_ = changes;
+  }
+
+  // The elements of the inputs that the first rank holds, whose shards are the largest.
+  int64_t LargestShards(const OpPlan& plan) const {
+    __int128 elements = 0;
+    for (const Spec& spec : plan.inputs) {
+      elements += spec.BoxAt(Dims::Filled(mesh_.ndim(), 0)).elements();
+    }
+    return Saturate(elements);
   }
 
   const Rule& rule_;

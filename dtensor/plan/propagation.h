@@ -13,11 +13,14 @@ struct OpPlan {
   std::vector<Spec> inputs;  // What the inputs are redistributed to first.
   std::vector<Spec> outputs;
   bool decompose = false;
+  // The op computes the parts of an f16 sum, which may overflow where the sum does not.
+  bool sums_in_f16 = false;
   int64_t bytes_received = 0;  // By those redistributions, over all ranks.
 };
 
-// The valid shardings that are cheapest to reach; ties keep the inputs' own. Throws if the inputs
-// do not fit the rule or share no mesh and device kind. The caller adds the op's name and specs.
+// The valid shardings that are cheapest to reach. Ties keep the inputs' own, and then leave the
+// fullest rank the least work. Throws if the inputs do not fit the rule or share no mesh and device
+// kind. The caller adds the op's name and specs.
 OpPlan Propagate(const Rule& rule, std::span<const Spec> inputs);
 
 }  // namespace weft::internal

@@ -89,6 +89,7 @@ Rule& Rule::Keeps(std::vector<int> inputs, ReduceOp op) {
 }
 
 Rule& Rule::Moves(const std::vector<int>& inputs) {
+  moves_ = true;
   return Linear(inputs).Keeps(inputs, ReduceOp::kMax).Keeps(inputs, ReduceOp::kMin);
 }
 

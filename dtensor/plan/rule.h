@@ -40,7 +40,7 @@ class Rule {
   Rule& Decomposes(std::string_view factors);
 
   // The op is linear in these inputs together, so they may stay Partial(sum) or Partial(avg) on an
-  // axis where the others are replicated: add has {0, 1}, and mul has both {0} and {1}.
+  // axis where the others are replicated: add has {0, 1}, and matmul has both {0} and {1}.
   Rule& Linear(std::vector<int> inputs);
   // These may stay Partial(op) together.
   Rule& Keeps(std::vector<int> inputs, ReduceOp op);
@@ -73,6 +73,7 @@ class Rule {
   std::vector<ReduceOp> reductions_;  // One for each of reduced_.
   std::vector<PartialSet> partial_sets_;
   std::vector<int> addends_;
+  bool moves_ = false;
 };
 
 // The shape that NumPy broadcasting gives. Throws if there is none.

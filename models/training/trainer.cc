@@ -50,10 +50,19 @@ std::vector<std::string> TiedNames(nn::Module& model) {
 }
 
 DTensor MeanTokenLoss(const Values& logits, const Values& targets) {
-  // Every target counts, so the ranks need not exchange a count to take the mean.
-  const DTensor sum = CrossEntropy(logits.tensor(), targets.tensor(),
-                                   {.reduction = Reduction::kSum, .dim = -1, .widen = true});
-  return sum * (1.0 / static_cast<double>(targets.tensor().shape().product()));
+  return CrossEntropy(logits.tensor(), targets.tensor(), {.dim = -1, .widen = true});
+}
+
+// The inputs of a row whose end is ignored. No target that counts depends on them.
+void ReplacePadding(std::span<int64_t> inputs, int64_t last_target) {
+  const int64_t ignored = CrossEntropyOptions().ignore_index;
+  const auto first = std::ranges::find(inputs, ignored);
+  if (first == inputs.end()) return;
+  if (last_target != ignored || std::count(first, inputs.end(), ignored) != inputs.end() - first) {
+    Fail("a row has {} at position {} and tokens after it, which cannot be predicted from that",
+         ignored, first - inputs.begin());
+  }
+  std::fill(first, inputs.end(), 0);
 }
 
 }  // namespace
@@ -156,8 +165,7 @@ class Trainer::Parts {
     for (int64_t i = 0, first = 0; i < count; ++i) {
       const int64_t size = options_.batch / count + (i < options_.batch % count ? 1 : 0);
       microbatches.push_back({.inputs = Tokens(stage_meshes_.front(), rows, first, size, 0),
-                              .targets = Tokens(stage_meshes_.back(), rows, first, size, 1),
-                              .weight = static_cast<double>(size)});
+                              .targets = Tokens(stage_meshes_.back(), rows, first, size, 1)});
       first += size;
     }
     return microbatches;
@@ -179,6 +187,7 @@ class Trainer::Parts {
         Fail("a row of the batch must have {} tokens, not {}", length + 1, row.size());
       }
       std::ranges::copy(row.subspan(shift, length), tokens.begin() + i * length);
+      if (shift == 0) ReplacePadding(std::span(tokens).subspan(i * length, length), row.back());
     }
     return DTensor::FromLocal(world_, Tensor::FromVector(world_.device(), tokens, box.shape), mesh,
                               shape, placements);

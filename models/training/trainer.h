@@ -31,10 +31,11 @@ struct TrainerOptions {
 };
 
 // Gives the sequence + 1 tokens of one row of a batch. They need only last until the next call.
+// A shorter row is filled up with -100, which the loss ignores.
 using RowSource = std::function<std::span<const int64_t>(int64_t row)>;
 
 struct StepResult {
-  double loss = 0;       // The mean over the batch's tokens.
+  double loss = 0;       // The mean over the batch's targets that are not ignored.
   double grad_norm = 0;  // Before clipping.
 };
 
@@ -60,7 +61,7 @@ class Trainer {
   // One step. A rank asks only for its own rows; without `rows`, every token is 0. The results are
   // the same on all ranks, and 0 in a dry run.
   StepResult Step(const RowSource& rows = nullptr);
-  // The loss that Step would report. It changes nothing.
+  // The loss of a batch with dropout off, as for validation. It changes nothing.
   double Loss(const RowSource& rows = nullptr);
 
   // The weights and the optimizer's state, for SaveCheckpoint and LoadCheckpoint. Weights that are

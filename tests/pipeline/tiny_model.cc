@@ -155,9 +155,8 @@ void TwoSteps::ExpectSame(World& world, const std::vector<DeviceMesh>& meshes,
   PlaceAndFill(*model);
   Pipeline pipeline = pipe.Connect({.schedule = schedule, .loss = TokenLoss});
   for (int step = 0; step < kSteps; ++step) {
-    auto batch = SplitBatch(Tokens(world, meshes.front(), rows_, 3 + step),
-                            Labels(world, meshes.back(), rows_, 3 + step), microbatches);
-    WeighByTokens(batch);
+    const auto batch = SplitBatch(Tokens(world, meshes.front(), rows_, 3 + step),
+                                  Labels(world, meshes.back(), rows_, 3 + step), microbatches);
     const DTensor loss = pipeline.Train(batch);
     if (loss.defined()) ExpectValues(loss, {steps_[step].loss});
     for (const nn::Parameter* parameter : model->Parameters()) {

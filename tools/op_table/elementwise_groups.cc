@@ -1,5 +1,4 @@
 #include "weft/base/error.h"
-#include "weft/dtensor/context.h"
 #include "weft/dtensor/ops/creation.h"
 #include "weft/dtensor/ops/elementwise.h"
 #include "weft/dtensor/ops/pointwise.h"
@@ -70,8 +69,7 @@ constexpr Op InPlaceOp(std::string_view names) {
 
 template <Distribution kDistribution>
 DTensors DrawLike(Inputs in, const Settings&) {
-  return {internal::Draw(in[0].world(), in[0].spec(), kDistribution,
-                         internal::Context::Of(in[0]).NextDraw())};
+  return {internal::Draw(in[0].world(), in[0].spec(), kDistribution)};
 }
 
 DTensors CallArange(Inputs in, const Settings& s) {

@@ -17,8 +17,7 @@ using internal::Context;
 using internal::Distribution;
 
 DTensor DrawReals(World& world, const Spec& spec, Distribution distribution) {
-  return internal::Draw(world, spec.Reduced().With(DType::kF64), distribution,
-                        Context::Of(world).NextDraw());
+  return internal::Draw(world, spec.Reduced().With(DType::kF64), distribution);
 }
 
 // A rank's place among those that hold parts of the same elements.

@@ -219,5 +219,42 @@ TEST_CASE("a draw that one rank makes in LocalMap leaves later draws alike on al
   });
 }
 
+TEST_CASE("a recomputation sees what it captured as the first call did, and writes nothing twice") {
+  OnMesh("x=2", [](World& world, const DeviceMesh& mesh) {
+    const DTensor x = Leaf(world, mesh, {1, 2}, Shard(0));
+    DTensor weight = Leaf(world, mesh, {3, 4}, Shard(0));
+    DTensor shift = Ones(world, mesh, {2}, {Shard(0)}),
+            calls = Zeros(world, mesh, {}, {Replicate()});
+    const auto block = [&](const Tensors& in) {
+      calls += 1;
+      const DTensor inner = in[0] * weight + shift + calls;
+      return Tensors{inner * inner};
+    };
+    const auto outer = [&](const Tensors& in) { return Tensors{Relu(Recompute(block, in)[0])}; };
+    const DTensor y = Recompute(outer, {x})[0];
+    weight.RequireGrad(false);
+    weight *= 100;
+    shift += 100;
+    Sum(y).Backward();
+    ExpectValues(x.grad(), {2 * 5 * 3, 2 * 10 * 4});
+    ExpectValues(calls, {1});
+    ExpectValues(weight, {300, 400});
+  });
+}
+
+TEST_CASE("a leaf that is frozen for a while keeps its gradient and its hooks") {
+  OnMesh("x=2", [](World& world, const DeviceMesh& mesh) {
+    const DTensor x = Leaf(world, mesh, {1, 2}, Shard(0));
+    x.AddHook([](const DTensor& grad) { return grad * 10; });
+    Sum(x).Backward();
+    const DTensor late = Sum(x);
+    x.RequireGrad(false);
+    late.Backward();
+    ExpectValues(x.grad(), {10, 10});
+    Sum(x.RequireGrad()).Backward();
+    ExpectValues(x.grad(), {20, 20});
+  });
+}
+
 }  // namespace
 }  // namespace weft::testing

@@ -3,8 +3,10 @@
 #include <catch2/catch_test_macros.hpp>
 
 #include "tests/dtensor/core/on_mesh.h"
+#include "weft/comm/dry_run.h"
 #include "weft/dtensor/context.h"
 #include "weft/dtensor/op.h"
+#include "weft/kernels/trace.h"
 
 namespace weft::testing {
 namespace {
@@ -172,6 +174,29 @@ TEST_CASE("a network op given a dim that is out of range names the spec") {
     ExpectError([&] { Rotary(x, x, 0, 2); }, {"rotary", spec});
     ExpectError([&] { CrossEntropy(x, x, {.dim = 2}); }, {"cross_entropy", spec});
   });
+}
+
+struct Untraced {
+  static constexpr std::string_view kName = "untraced";
+  Rule MakeRule(Specs) const { return Rule("ab,b->ab"); }
+  void Run(const Shards&) const {}
+};
+
+TEST_CASE("an op that calls no kernel is charged for its inputs and outputs") {
+  const Trace trace = DryRun({.ranks = 2}, [](World& world) {
+    const DeviceMesh mesh{{"x", 2}};
+    const DTensor x = Zeros(world, mesh, {6, 5}, {Shard(0)});
+    Apply(Untraced{}, x, Zeros(world, mesh, {5}, {Replicate()}));
+    Relu(x);
+  });
+  const Tracer& tracer = trace.ranks.front();
+  std::vector<int64_t> bytes;
+  for (const TraceEvent& event : tracer.events()) {
+    if (event.kind != TraceEvent::Kind::kKernel || tracer.text(event.name) == "fill") continue;
+    if (bytes.empty()) CHECK(tracer.text(event.name) == "untraced");
+    bytes.push_back(event.bytes);
+  }
+  CHECK(bytes == std::vector<int64_t>{(15 + 5 + 15) * 4, (15 + 15) * 4});
 }
 
 }  // namespace

@@ -150,6 +150,7 @@ TEST_CASE("any one axis of a deep mesh gives one rank's loss and gradients") {
   for (const char* text : {"tp=3", "tp=2,dp=2", "a=1,tp=2,b=2", "dp=2,tp=2@3,0,2,1", "tp=8"}) {
     const DeviceMesh mesh = DeviceMesh::Parse(text);
     Launch({.ranks = mesh.size(), .strict = true}, [&](World& world) {
+      const auto expected = StepOnOneRank(world);
       for (const bool fill_first : {false, true}) {
         Gated module;
         module.Bind(world, mesh);
@@ -158,7 +159,7 @@ TEST_CASE("any one axis of a deep mesh gives one rank's loss and gradients") {
         module.Initialize();
         module.SetRecompute(fill_first);
         const StrictScope strict(world);
-        ExpectClose(Step(module), StepOnOneRank(world));
+        ExpectClose(Step(module), expected);
       }
     });
   }
@@ -180,6 +181,7 @@ TEST_CASE("layers that read one input share one reduction of its gradient") {
 
 TEST_CASE("sequence parallelism splits positions and leaves the norm's gradient pending") {
   Launch({.ranks = 3, .strict = true}, [](World& world) {
+    const auto expected = StepOnOneRank(world);
     Gated module;
     module.Bind(world, DeviceMesh({{"tp", 3}}));
     Parallelize(module, "tp",
@@ -189,7 +191,7 @@ TEST_CASE("sequence parallelism splits positions and leaves the norm's gradient 
                  {"down", RowWise({.output = Shard(1)})}});
     module.Initialize();
     const StrictScope strict(world);
-    ExpectClose(Step(module), StepOnOneRank(world));
+    ExpectClose(Step(module), expected);
     const DTensor y = module(Ones(world, module.mesh(), {2, 5, 5}, {Shard(1)}));
     ExpectEq(y.placements()[0], Placement(Shard(1)));
     Sum(y).Backward();
@@ -227,6 +229,12 @@ TEST_CASE("an innermost axis nests inside a later split of the same dim") {
 
 TEST_CASE("sharding keeps a tie, and another mesh makes it two tensors with one name") {
   Launch({.ranks = 4}, [](World& world) {
+    const std::vector<float> expected = [&] {
+      TiedEnds reference;
+      reference.Bind(world, Alone(world));
+      reference.Initialize();
+      return reference.tokens.weight().value().ToVector<float>();
+    }();
     TiedEnds ends;
     ends.Bind(world, DeviceMesh::Parse("tp=2"));
     Parallelize(ends, "tp", {{"tokens", RowWise()}, {"head", LossParallel()}});
@@ -237,12 +245,8 @@ TEST_CASE("sharding keeps a tie, and another mesh makes it two tensors with one 
     ExpectEq(ends.Parameters().size(), size_t{2});
     ExpectEq(ends.head.weight().name(), "tokens.weight");
     ExpectEq(ends.head.weight().spec().placement(0), Placement(Shard(0)));
-    TiedEnds reference;
-    reference.Bind(world, Alone(world));
-    reference.Initialize();
-    Expect(
-        (world.rank() < 2 ? ends.tokens.weight() : ends.head.weight()).value().ToVector<float>() ==
-        reference.tokens.weight().value().ToVector<float>());
+    const nn::Parameter& copy = world.rank() < 2 ? ends.tokens.weight() : ends.head.weight();
+    Expect(copy.value().ToVector<float>() == expected);
   });
 }
 
@@ -325,6 +329,21 @@ TEST_CASE("a cast or a dropout that changes nothing still gives a tensor of its 
       ExpectEq(result.Item(), 2);
       ExpectEq(x.Item(), 1);
     }
+  });
+}
+
+TEST_CASE("a recomputed module runs again in the mode that it first ran in") {
+  Launch({.ranks = 1}, [](World& world) {
+    const DeviceMesh mesh{{"dp", 1}};
+    nn::Sequential model({std::make_shared<nn::Dropout>(1), std::make_shared<nn::Linear>(2, 2)});
+    model.Bind(world, mesh);
+    model.Initialize();
+    model.SetRecompute();
+    const DTensor loss = Sum(model(Ones(world, mesh, {2, 2}, {Replicate()})));
+    model.Eval();
+    loss.Backward();
+    ExpectEq(Norm(model.Parameters()[0]->value().grad()).Item(), 0);
+    Expect(!model.training());
   });
 }
 

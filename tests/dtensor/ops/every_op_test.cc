@@ -76,7 +76,9 @@ void CheckEveryOp(DeviceKind device, int seeds, DrawLayouts draw_layouts, bool a
         }
         if (!mesh.Contains(world.rank())) continue;
         std::string why = Difference(call, actual, expected);
-        if (!allow_traffic && actual.collectives > 0) why = "there was traffic";
+        // The parts of an f16 sum could overflow, so it is never left pending.
+        const bool in_f16 = std::ranges::count(call.inputs, DType::kF16, &Array::dtype) > 0;
+        if (!allow_traffic && !in_f16 && actual.collectives > 0) why = "there was traffic";
         if (why.empty()) continue;
         faults[mesh.IndexOf(world.rank())] +=
             fmt::format("{}: {}\n", Describe(call, mesh, layouts), why);

@@ -52,7 +52,11 @@ TEST_CASE("what PyTorch runs with no collective needs none") {
         }
         const int64_t before = world.traffic().collectives;
         const DTensor output = call.op->call(inputs, call.ReadSettings())[0];
-        Expect(world.traffic().collectives == before, Describe(call, mesh, layouts));
+        // PyTorch scales a pending sum part by part, which can give NaN for infinity.
+        const bool scales_sum = (call.op->name() == "mul" || call.op->name() == "div") &&
+                                inputs.size() == 2 &&
+                                (inputs[0].spec().has_partial() || inputs[1].spec().has_partial());
+        Expect(scales_sum || world.traffic().collectives == before, Describe(call, mesh, layouts));
         ExpectEq(output.shape(), output_shape);
         ExpectEq(Difference(Read(output), RunOnOneDevice(world, call).outputs[0], 1e-12), "");
       }
@@ -106,6 +110,15 @@ TEST_CASE("slices and joins along a split dim receive only what each rank lacks"
     expect_received([&] { Pad(x, {2, 0}); }, {0, 1});  // Rank 1 needs 3 to 7.
     expect_received([&] { Cat({x, x}); }, {4, 4});     // Each needs all of x.
     expect_received([&] { Slice(x, 0, 0, 8); }, {0, 0});
+  });
+}
+
+TEST_CASE("of equally cheap layouts, attention takes the one that shares the work") {
+  const DeviceMesh mesh({{"cp", 4}});
+  OnMesh(mesh, DeviceKind::kCpu, [&](World& world) {
+    const DTensor query = Randn(world, mesh, {1, 16, 4, 2, 4}, {Shard(1)});
+    const DTensor key = Randn(world, mesh, {1, 16, 4, 4}, {Shard(1)});
+    ExpectEq(Attention(query, key, key).local().elements(), query.shape().product() / 4);
   });
 }
 

@@ -187,5 +187,40 @@ TEST_CASE("the rate warms up and then follows half a cosine") {
   ExpectError([] { RateSchedule{.warmup_steps = 5, .cosine_until = 5}.At(1); }, {"after the 5"});
 }
 
+TEST_CASE("separate tensors that share a name both count in the norm") {
+  OnRanks(2, [](World& world) {
+    const DeviceMesh mesh{{"dp", 2}};
+    ExpectNear(GradNorm({{"weight", WithGrad(world, mesh, "S0", {3})},
+                         {"weight", WithGrad(world, mesh, "R", {4})}}),
+               {5});
+  });
+}
+
+TEST_CASE("AdamW corrects a late parameter by the steps that it has taken itself") {
+  OnRanks(2, [](World& world) {
+    const DeviceMesh mesh{{"dp", 2}};
+    const DTensor early = WithGrad(world, mesh, "S0", {1}), late = Vector(world, mesh, "S0", {0});
+    AdamW optimizer({{"early", early}, {"late", late}}, {.rate = 0.5, .epsilon = 0});
+    for (int step = 0; step < 50; ++step) optimizer.Step();
+    late.RequireGrad().SetGrad(Vector(world, mesh, "S0", {7}));
+    optimizer.Step();
+    optimizer.Step();
+    // With a constant gradient, every step moves a parameter by the rate.
+    ExpectNear(early, {-26}, 1e-9);
+    ExpectNear(late, {-1}, 1e-9);
+  });
+}
+
+TEST_CASE("a frozen parameter costs the optimizer no memory") {
+  OnRanks(1, [](World& world) {
+    const DTensor frozen = Vector(world, {{"dp", 1}}, "R", Values(1000));
+    const int64_t before = world.device().memory().live_bytes;
+    AdamW optimizer({{"frozen", frozen}});
+    optimizer.Step();
+    const NamedTensors state = optimizer.State();
+    ExpectEq(world.device().memory().live_bytes, before);
+  });
+}
+
 }  // namespace
 }  // namespace weft

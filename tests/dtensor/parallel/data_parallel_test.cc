@@ -76,7 +76,7 @@ TEST_CASE("buckets keep their order, and a parameter that a rank did not use cou
     ExpectGrad(a, 3);
     ExpectGrad(b, 3);
     ExpectGrad(rare, 1);
-    ExpectGrad(unused, 0);
+    testing::Expect(!unused.grad().defined(), "what no rank used has no gradient");
   });
 }
 

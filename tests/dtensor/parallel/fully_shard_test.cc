@@ -232,5 +232,96 @@ TEST_CASE("a short first dim is passed over, and an axis is sharded only once") 
   });
 }
 
+TEST_CASE("mixed precision casts float inputs, and the narrowest choice of a dtype counts") {
+  OnRanks(2, [](World& world) {
+    const DeviceMesh mesh{{"fsdp", 2}};
+    for (const bool layer_first : {false, true}) {
+      Chain chain(3, 2);
+      chain.Bind(world, mesh);
+      nn::Module& last = *chain.children()[2];
+      if (layer_first) MixedPrecision(last, DType::kF64);
+      FullyShard(chain, "fsdp");
+      MixedPrecision(chain, DType::kBF16);
+      if (!layer_first) MixedPrecision(last, DType::kF64);
+      for (int i = 0; i < 3; ++i) {
+        chain.weight(i).Fill(Tensor::Full(world.device(), {2, 2}, 1, DType::kF32));
+      }
+      const StrictScope strict(world);
+      const DTensor x = Full(world, mesh, {2, 2}, {Shard(0)}, 1.001).RequireGrad();
+      const DTensor y = chain(x);
+      ExpectEq(y.dtype(), DType::kF64);
+      ExpectEq(Mean(y).Item(), 8);  // In bf16, 1.001 is 1.
+      Sum(y).Backward();
+      ExpectEq(x.grad().dtype(), DType::kF32);
+      ExpectEq(Mean(x.grad()).Item(), 8);
+      ExpectEq(Mean(chain.weight(1).value().grad()).Item(), 8);
+    }
+  });
+}
+
+class TwoHeads : public nn::Module {
+ public:
+  nn::Parameter& left = AddParameter("left", {2}, nn::Init::Constant(1));
+  nn::Parameter& right = AddParameter("right", {2}, nn::Init::Constant(1));
+
+ protected:
+  Tensors Forward(const Tensors& in) override { return {Only(in) * *left, Only(in) * *right}; }
+};
+
+TEST_CASE("separate losses of one sharded call each run backward") {
+  OnRanks(2, [](World& world) {
+    const DeviceMesh mesh{{"fsdp", 2}};
+    TwoHeads heads;
+    heads.Bind(world, mesh);
+    FullyShard(heads, "fsdp");
+    heads.Initialize();
+    const auto outputs = heads(std::vector{Ones(world, mesh, {3, 2}, {Shard(0)})});
+    Sum(outputs[0]).Backward();
+    Expect(!heads.right.value().grad().defined());
+    Sum(outputs[1] * 2).Backward();
+    ExpectEq(Mean(heads.left.value().grad()).Item(), 3);
+    ExpectEq(Mean(heads.right.value().grad()).Item(), 6);
+  });
+}
+
+class Doubling : public Chain {
+ public:
+  Doubling() : Chain(2, 2) {}
+
+ protected:
+  Tensors Forward(const Tensors& inputs) override {
+    const Tensors hidden = (*children()[0])(inputs);
+    const nn::Substitution doubled(weight(1), *weight(1) * 2);
+    return (*children()[1])(hidden);
+  }
+};
+
+TEST_CASE("a substitution counts though the block was gathered ahead of it") {
+  OnRanks(2, [](World& world) {
+    const DeviceMesh mesh{{"fsdp", 2}};
+    Doubling chain;
+    chain.Bind(world, mesh);
+    FullyShard(chain, "fsdp");
+    for (int i = 0; i < 2; ++i) {
+      chain.weight(i).Fill(Tensor::Full(world.device(), {2, 2}, 1, DType::kF32));
+    }
+    ExpectEq(Mean(chain(Ones(world, mesh, {2, 2}, {Shard(0)}))).Item(), 8);
+  });
+}
+
+TEST_CASE("an update after backward copies no shard") {
+  OnRanks(2, [](World& world) {
+    const DeviceMesh mesh{{"fsdp", 2}};
+    ChainOf<TanhLayer> chain(3, 4);
+    chain.Bind(world, mesh);
+    FullyShard(chain, "fsdp");
+    chain.children()[1]->SetRecompute();
+    chain.Initialize();
+    const DTensor loss = Sum(chain(Batch(world, mesh, 4)));
+    loss.Backward();
+    for (int i = 0; i < 3; ++i) Expect(!chain.weight(i).value().local().shared());
+  });
+}
+
 }  // namespace
 }  // namespace weft

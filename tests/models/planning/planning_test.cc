@@ -105,7 +105,8 @@ TEST_CASE("data parallelism holds 16 bytes a parameter and reduces each gradient
   CHECK(memory.gradients == 4 * plan.parameters);
   CHECK(memory.optimizer == 8 * plan.parameters);
   REQUIRE(plan.Traffic().size() == 1);
-  CHECK(plan.Traffic()[0].bytes == 4 * plan.parameters + 4 + 8);  // And the loss and the norm.
+  // And the count of labels, the loss and the norm.
+  CHECK(plan.Traffic()[0].bytes == 4 * plan.parameters + 4 + 4 + 8);
   CHECK(plan.Bubble() == 0);
   CHECK(plan.idle_splits.empty());
 }

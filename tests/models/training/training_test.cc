@@ -3,9 +3,11 @@
 #include <set>
 
 #include "weft/comm/launch.h"
+#include "weft/dtensor/ops/ops.h"
 #include "weft/dtensor/scopes.h"
 #include "weft/io/json.h"
 #include "weft/kernels/trace.h"
+#include "weft/models/generate.h"
 #include "weft/models/training/trainer.h"
 #include "weft/models/training/training_text.h"
 #include "weft/tests/support/expect.h"
@@ -262,6 +264,85 @@ TEST_CASE("rows overlap by one token and wrap around; shuffled, each pass has al
     CHECK(std::ranges::is_permutation(pass, std::vector{0, 2, 4, 6, 8, 10, 12, 14}));
   }
   CHECK(shuffled.Row(3).front() == passes[0][3]);
+}
+
+// Runs `body` with a trainer of the tiny GPT-2, on each rank of the mesh.
+void WithTrainer(const char* text, const TrainerOptions& options, double dropout,
+                 const std::function<void(World&, const DeviceMesh&, Trainer&)>& body) {
+  const DeviceMesh mesh = DeviceMesh::Parse(text);
+  ModelConfig config = ModelConfig::Load("tests/data/tiny_gpt2");
+  config.SetDropout(dropout);
+  Launch({.ranks = mesh.size(), .threads = 1, .strict = true}, [&](World& world) {
+    Trainer trainer(world, mesh, config, options);
+    trainer.model().LoadWeights("tests/data/tiny_gpt2");
+    body(world, mesh, trainer);
+  });
+}
+
+TEST_CASE("the loss of padded rows is the mean over the targets that count, with no dropout") {
+  const std::vector<std::vector<int64_t>> rows = {
+      {5, -100, -100, -100}, {1, 2, 3, 4}, {6, 7, -100, -100}};
+  const RowSource source = [&](int64_t row) { return std::span(rows[row]); };
+  const TrainerOptions options = {.batch = 3, .sequence = 3, .microbatches = 3};
+  double expected = 0;
+  WithTrainer("dp=1", options, 0, [&](World& world, const DeviceMesh& mesh, Trainer& trainer) {
+    for (const std::vector<int64_t>& row : {rows[1], std::vector<int64_t>{6, 7}}) {
+      const DTensor ids = FromVector(world, mesh, {1, std::ssize(row)}, {Replicate()}, row);
+      const DTensor logits = trainer.model()(Slice(ids, 1, 0, -1));
+      expected -= Sum(Gather(LogSoftmax(logits, 2), 2, Unsqueeze(Slice(ids, 1, 1), 2))).Item() / 4;
+    }
+  });
+  for (const char* text : {"dp=1", "dp=2,tp=2", "pp=2,fsdp=2"}) {
+    WithTrainer(text, options, 0.5, [&](World&, const DeviceMesh&, Trainer& trainer) {
+      Expect(std::abs(trainer.Loss(source) - expected) < 1e-5, "the validation loss");
+      Expect(std::abs(trainer.Step(source).loss - expected) > 1e-3, "a step has dropout");
+    });
+    WithTrainer(text, options, 0, [&](World&, const DeviceMesh&, Trainer& trainer) {
+      Expect(std::abs(trainer.Step(source).loss - expected) < 1e-5, "the training loss");
+    });
+  }
+  WithTrainer("dp=1", {.batch = 1, .sequence = 3}, 0,
+              [](World&, const DeviceMesh&, Trainer& trainer) {
+                const std::vector<int64_t> gap = {1, -100, 3, 4};
+                testing::ExpectError([&] { trainer.Loss([&](int64_t) { return std::span(gap); }); },
+                                     {"-100 at position 1"});
+              });
+}
+
+TEST_CASE("a trainer's model generates, whatever its mesh and dtype") {
+  const std::vector<int64_t> prompt = {1, 2, 3};
+  std::vector<int64_t> expected;
+  Launch({.ranks = 1}, [&](World& world) {
+    LanguageModel model(ModelConfig::Load("tests/data/tiny_gpt2"));
+    model.Bind(world, {{"dp", 1}});
+    model.LoadWeights("tests/data/tiny_gpt2");
+    expected = Generate(model, model.mesh(), prompt, {.tokens = 4});
+  });
+  for (const char* text : {"dp=2", "fsdp=2", "pp=2,fsdp=2,tp=2"}) {
+    for (const DType dtype : {DType::kF32, DType::kBF16}) {
+      CAPTURE(text, format_as(dtype));
+      const TrainerOptions options = {
+          .batch = 2, .sequence = 4, .dtype = dtype, .sequence_parallel = true, .recompute = true};
+      WithTrainer(text, options, 0.5, [&](World&, const DeviceMesh& mesh, Trainer& trainer) {
+        const std::vector<int64_t> ids = Generate(trainer.model(), mesh, prompt, {.tokens = 4});
+        Expect(dtype == DType::kF32 ? ids == expected : ids.size() == 4);
+        Expect(std::isfinite(trainer.Step().loss));
+      });
+    }
+  }
+}
+
+TEST_CASE("greedy decoding refuses logits that are not finite") {
+  for (const char* text : {"dp=1", "pp=2,tp=2"}) {
+    WithTrainer(text, {.batch = 1, .sequence = 1}, 0,
+                [](World& world, const DeviceMesh& mesh, Trainer& trainer) {
+                  nn::Parameter& bias =
+                      *trainer.model().children().back()->children()[0]->FindOwnParameter("bias");
+                  bias.Fill(Tensor::Full(world.device(), bias.shape(), NAN, DType::kF32));
+                  testing::ExpectError([&] { Generate(trainer.model(), mesh, {1}, {.tokens = 1}); },
+                                       {"the model's logits are not finite"});
+                });
+  }
 }
 
 }  // namespace

@@ -1,0 +1,65 @@
+#include "weft/dtensor/autograd/captures.h"
+
+#include <utility>
+
+#include "weft/dtensor/autograd/saved_tensor.h"
+#include "weft/dtensor/context.h"
+
+namespace weft::internal {
+namespace {
+
+// The value as it is now, which later writes to `tensor` leave alone.
+DTensor Snapshot(const DTensor& tensor) {
+  const ScopedValue<Captures*> unseen(Context::Of(tensor).captures, nullptr);
+  return tensor.Detach();
+}
+
+}  // namespace
+
+Captures::Captures(Context& context) : outer_(context.captures), start_(++context.next_node) {}
+
+void Captures::AddTensor(const DTensor& tensor) {
+  // A tensor that can be loaded again is a wrapper's copy of a parameter, which must not be kept.
+  if (IsOwn(tensor) || tensor.state().reload != nullptr) return;
+  if (!seen_.insert(&tensor.state()).second) return;
+  if (outer_ != nullptr) outer_->AddTensor(tensor);
+  swaps_.emplace_back(
+      [weak = tensor.weak_state(), kept = Snapshot(tensor).RequireGrad(tensor.requires_grad())] {
+        const std::shared_ptr<TensorState> state = weak.lock();
+        if (state == nullptr) return;
+        std::swap(state->spec, kept.state().spec);
+        std::swap(state->local, kept.state().local);
+        std::swap(state->edge, kept.state().edge);
+      });
+}
+
+void Captures::AddHandle(const std::shared_ptr<DTensor>& handle) {
+  const DTensor tensor = *handle;
+  if ((tensor.defined() && IsOwn(tensor)) || !seen_.insert(handle.get()).second) return;
+  if (outer_ != nullptr) outer_->AddHandle(handle);
+  SavedTensor saved;
+  if (tensor.defined()) {
+    saved = tensor.state().reload != nullptr
+                ? SavedTensor(tensor)
+                : SavedTensor([kept = Snapshot(tensor)] { return kept; });
+  }
+  swaps_.emplace_back([handle, saved, requires_grad = tensor.defined() && tensor.requires_grad(),
+                       present = DTensor(), swapped = false]() mutable {
+    swapped = !swapped;
+    if (swapped && saved.defined()) present = saved.Get().RequireGrad(requires_grad);
+    std::swap(*handle, present);
+    if (!swapped) present = {};
+  });
+}
+
+void Captures::AddFlag(const std::shared_ptr<bool>& flag) {
+  if (!seen_.insert(flag.get()).second) return;
+  if (outer_ != nullptr) outer_->AddFlag(flag);
+  swaps_.emplace_back([flag, kept = *flag]() mutable { std::swap(*flag, kept); });
+}
+
+void Captures::Swap() const {
+  for (const std::function<void()>& swap : swaps_) swap();
+}
+
+}  // namespace weft::internal
