@@ -70,6 +70,9 @@ void DumpValue(const Json& value, int indent, int depth, std::string& out) {
     case Json::Kind::kDouble:
       out += DumpDouble(value.AsDouble());
       break;
+    case Json::Kind::kNonFinite:
+      out += value.Describe();
+      break;
     case Json::Kind::kString:
       DumpString(value.AsString(), out);
       break;
@@ -231,6 +234,7 @@ void Json::Refuse(std::string_view complaint) const { Fail("{} {}", Where(), com
 std::string Json::Describe() const {
   if (is_array()) return "a list";
   if (is_object()) return "an object";
+  if (kind_ == Kind::kNonFinite) return string_;
   return is_string() ? Quoted(string_) : Dump();
 }
 

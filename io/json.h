@@ -31,7 +31,9 @@ inline constexpr int kMaxJsonValues = 4'000'000;
 // `config.json: rope.theta must be a number, not "big"`.
 class Json {
  public:
-  enum class Kind : uint8_t { kNull, kBool, kInt, kDouble, kString, kArray, kObject };
+  // kNonFinite is Python's NaN, Infinity or -Infinity. It is read and written back, but it is no
+  // number: asking for its value is refused by key.
+  enum class Kind : uint8_t { kNull, kBool, kInt, kDouble, kNonFinite, kString, kArray, kObject };
   using Member = std::pair<std::string, Json>;
 
   // Reading. `source` names the text in messages. Encodings are DecodeText's. Malformed text,
@@ -82,7 +84,7 @@ class Json {
   Json& Push(Json value) &;
   Json Push(Json value) && { return std::move(Push(std::move(value))); }
 
-  // On one line, or with `indent` spaces a level. Invalid UTF-8 becomes U+FFFD, and a number that
+  // On one line, or with `indent` spaces a level. Invalid UTF-8 becomes U+FFFD, and a double that
   // is not finite becomes null.
   std::string Dump(int indent = 0) const;
 

@@ -40,11 +40,37 @@ std::string_view CauseOf(std::string_view message) {
   return message.substr(0, message.find("; last read"));
 }
 
+using NonFiniteWord = std::pair<size_t, std::string_view>;  // Its offset and its spelling.
+
+// nlohmann does not know Python's words for numbers that are not finite. This overwrites each with
+// a float of its length, so that lines and columns stay, and lists them in order.
+std::vector<NonFiniteWord> MaskNonFiniteWords(std::string& text) {
+  constexpr std::string_view kWords[] = {"NaN", "Infinity", "-Infinity"};
+  constexpr std::string_view kSeparators = " \t\n,:[]{}\"";
+  std::vector<NonFiniteWord> words;
+  if (text.find("NaN") == text.npos && text.find("Infinity") == text.npos) return words;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == '"') {
+      for (++at; at < text.size() && text[at] != '"';) at += text[at] == '\\' ? 2 : 1;
+    } else if (kSeparators.find(text[at]) == kSeparators.npos) {
+      const size_t size = std::min(text.find_first_of(kSeparators, at), text.size()) - at;
+      const auto* word = std::ranges::find(kWords, std::string_view(text).substr(at, size));
+      if (word != std::end(kWords)) {
+        words.emplace_back(at, *word);
+        text.replace(at, size, "0.0000000", size);
+      }
+      at += size - 1;
+    }
+  }
+  return words;
+}
+
 }  // namespace
 
 struct Json::Document {
   std::string source;
   std::string text;
+  std::vector<NonFiniteWord> non_finite;
 };
 
 // Builds values from nlohmann's events.
@@ -92,7 +118,16 @@ class JsonParser final : public nlohmann::json::json_sax_t {
   bool number_unsigned(uint64_t value) override {
     return Scalar(value > INT64_MAX ? Json(static_cast<double>(value)) : Json(value));
   }
-  bool number_float(double value, const std::string& /*text*/) override { return Scalar(value); }
+  bool number_float(double value, const std::string& /*text*/) override {
+    const std::vector<NonFiniteWord>& words = document_->non_finite;
+    if (words_read_ == words.size() ||
+        document_->text.data() + words[words_read_].first >= position_) {
+      return Scalar(value);
+    }
+    Json word(words[words_read_++].second);
+    word.kind_ = Json::Kind::kNonFinite;
+    return Scalar(std::move(word));
+  }
   bool string(std::string& value) override { return Scalar(value); }
   bool binary(binary_t& /*value*/) override { return false; }  // Text has none.
   bool start_object(size_t /*size*/) override { return Open(Json::Object()); }
@@ -180,6 +215,7 @@ class JsonParser final : public nlohmann::json::json_sax_t {
   const char* position_;
   std::vector<Level> open_;
   Json root_;
+  size_t words_read_ = 0;  // Of the document's `non_finite`.
   int count_ = 0;
   int stop_at_ = -1;
 };
@@ -188,7 +224,8 @@ Json Json::Parse(std::string text, std::string_view source) {
   if (std::ssize(text) > kMaxJsonBytes) {
     Fail("{} is too large: the limit is {}", source, FormatBytes(kMaxJsonBytes));
   }
-  Document document{std::string(source), DecodeText(std::move(text), source)};
+  Document document{std::string(source), DecodeText(std::move(text), source), {}};
+  document.non_finite = MaskNonFiniteWords(document.text);
   return JsonParser(std::make_shared<const Document>(std::move(document))).Parse();
 }
 

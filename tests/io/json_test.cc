@@ -49,12 +49,24 @@ TEST_CASE("malformed JSON is refused with its line and column") {
   ExpectError([] { Parse("{\"a\": 1,\n \"a\": 2}"); }, {"line 2", "\"a\" appears twice"});
   ExpectError([] { Parse("{\"a\": [1"); }, {"cut off"});
   ExpectError([] { Parse("{ // why\n}"); }, {"no comments"});
-  ExpectError([] { Parse("[NaN]"); }, {"NaN"});
+  for (const char* text : {"[1NaN]", "[NaN1]", "[-NaN]", "[nan]", "{NaN: 1}", "[NaN NaN]"}) {
+    ExpectError([&] { Parse(text); }, {"line 1", "not valid JSON"});
+  }
   ExpectError([] { Parse("[1e999]"); }, {"too large"});
   ExpectError([] { Parse(std::string("{}\0x", 4)); }, {"NUL"});
   ExpectError([] { Parse(" \n"); }, {"empty"});
   CHECK(Parse(std::string(64, '[') + std::string(64, ']')).is_array());
   ExpectError([] { Parse(std::string(100000, '[')); }, {"column 65", "64 levels"});
+}
+
+TEST_CASE("NaN and Infinity are read and written back, and refused by key where they are used") {
+  const std::string text = R"({"a": [0.5, NaN, 1.5, -Infinity], "\" NaN ": "NaN", "b": Infinity})";
+  const Json json = Parse(text);
+  CHECK(json.Dump() == text);
+  CHECK(json["a"][2].AsDouble() == 1.5);
+  CHECK(Parse("NaN") == json["a"][1]);
+  ExpectError([&] { json.Get<double>("b"); }, {"c.json: b must be a number, not Infinity"});
+  ExpectError([&] { json["a"][1].AsInt(); }, {"a[1] must be an integer, not NaN"});
 }
 
 TEST_CASE("every key of a large JSON object is found") {
