@@ -252,8 +252,14 @@ void Parameter::Initialize() {
   Fill([&](const Box& box, const Tensor& shard) {
     const Init& init = identity_->init;
     internal::Kernels& kernels = shard.device().kernels();
+    const auto zero_row = [&] {
+      if (init.zero_row_ < 0 || shard.ndim() == 0) return;
+      const int64_t row = init.zero_row_ - box.offset[0];
+      if (row >= 0 && row < shard.size(0)) kernels.Fill(0, shard.Narrow(0, row, 1));
+    };
     if (init.kind_ == Init::Kind::kConstant) {
       kernels.Fill(init.shift_, shard);
+      zero_row();
       return;
     }
     // 16-bit weights are the f32 ones, rounded once.
@@ -270,6 +276,7 @@ void Parameter::Initialize() {
       kernels.BinaryScalar(internal::BinaryFn::kAdd, draws, init.shift_, false, draws);
     }
     if (narrow) kernels.Copy(draws, shard);
+    zero_row();
   });
 }
 

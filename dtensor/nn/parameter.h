@@ -35,6 +35,13 @@ class Init {
   static Init Normal(double deviation) { return {Kind::kNormal, 0, deviation}; }
   static Init Uniform(double low, double high) { return {Kind::kUniform, low, high - low}; }
 
+  // The same values, except that position `row` of the first dim is 0.
+  Init WithZeroRow(int64_t row) const {
+    Init init = *this;
+    init.zero_row_ = row;
+    return init;
+  }
+
  private:
   friend class Parameter;
   enum class Kind : uint8_t { kConstant, kNormal, kUniform };
@@ -43,6 +50,7 @@ class Init {
 
   Kind kind_;
   double shift_, scale_;
+  int64_t zero_row_ = -1;
 };
 
 // A named tensor of a module: a weight, or a buffer, which is never trained. It starts as a shape.
