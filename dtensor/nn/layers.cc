@@ -16,6 +16,14 @@ Init DefaultInit(const Shape& in) {
   return Init::Uniform(-bound, bound);
 }
 
+Init PaddedInit(const Init& init, int64_t rows, std::optional<int64_t> padding_row) {
+  if (!padding_row) return init;
+  if (*padding_row < -rows || *padding_row >= rows) {
+    Fail("the padding row {} is outside an embedding of {} rows", *padding_row, rows);
+  }
+  return init.WithZeroRow(*padding_row + (*padding_row < 0 ? rows : 0));
+}
+
 }  // namespace
 
 Linear::Linear(const Shape& in, const Shape& out, const LinearOptions& options)
@@ -34,10 +42,13 @@ Module::Tensors Linear::Forward(const Tensors& inputs) {
   return {weft::Linear(Only(inputs), *weight_, bias_ != nullptr ? **bias_ : DTensor(), layout_)};
 }
 
-Embedding::Embedding(int64_t rows, int64_t width, const Init& init)
-    : weight_(AddParameter("weight", {rows, width}, init)) {}
+Embedding::Embedding(int64_t rows, int64_t width, const Init& init,
+                     std::optional<int64_t> padding_row)
+    : padding_row_(padding_row),
+      weight_(AddParameter("weight", {rows, width}, PaddedInit(init, rows, padding_row))) {}
 
 Module::Tensors Embedding::Forward(const Tensors& inputs) {
+  if (padding_row_) return {weft::Embedding(*weight_, Only(inputs), *padding_row_)};
   return {weft::Embedding(*weight_, Only(inputs))};
 }
 

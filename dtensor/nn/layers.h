@@ -42,7 +42,10 @@ class Linear : public Module {
 // Integer [ids...] to [ids..., width].
 class Embedding : public Module {
  public:
-  Embedding(int64_t rows, int64_t width, const Init& init = Init::Normal(1));
+  // `padding_row` is PyTorch's padding_idx: that row starts at 0 and gets no gradient from this
+  // layer. A negative one counts from the end.
+  Embedding(int64_t rows, int64_t width, const Init& init = Init::Normal(1),
+            std::optional<int64_t> padding_row = std::nullopt);
 
   Parameter& weight() { return weight_; }
 
@@ -50,6 +53,7 @@ class Embedding : public Module {
   Tensors Forward(const Tensors& inputs) override;
 
  private:
+  std::optional<int64_t> padding_row_;
   Parameter& weight_;
 };
 

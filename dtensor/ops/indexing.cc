@@ -1,6 +1,7 @@
 #include "weft/dtensor/ops/indexing.h"
 
 #include <array>
+#include <optional>
 #include <string>
 
 #include "weft/base/error.h"
@@ -27,11 +28,12 @@ struct Indexing {
   // An index for each picked element, as in gather; or each index picks a whole slice, and the
   // index's dims take the place of `dim`.
   bool per_element;
+  int64_t padding = -1;  // A position of `dim` to which nothing is added, or -1.
 
   friend bool operator==(const Indexing&, const Indexing&) = default;
   template <typename H>
   friend H AbslHashValue(H state, const Indexing& how) {
-    return H::combine(std::move(state), how.op, how.dim, how.per_element);
+    return H::combine(std::move(state), how.op, how.dim, how.per_element, how.padding);
   }
 };
 
@@ -112,11 +114,16 @@ struct AddAtOp {
     const IndexArguments args(how, shards, shards.in(2));
     if (!shards.in_place()) shards.kernels().Copy(shards.in(0), shards.out());
     const Tensor out = AroundDim(shards.out(), how.dim);
+    // Putting the padding's slice back needs no mask, so it works alike in every layout.
+    const int64_t padding = how.padding - shards.in_box(0).offset[how.dim];
+    const Tensor kept =
+        padding >= 0 && padding < out.size(1) ? out.Narrow(1, padding, 1).Clone() : Tensor();
     if (how.per_element) {
       shards.kernels().ScatterAdd(args.picked, args.index, args.range, out);
     } else {
       shards.kernels().IndexAdd(args.picked, args.index, args.range, out);
     }
+    if (kept.defined()) shards.kernels().Copy(kept, out.Narrow(1, padding, 1));
   }
 
   Saves saves() const { return Saves::Input(1); }
@@ -165,11 +172,15 @@ DTensor TrimTo(std::string_view op, DTensor x, const DTensor& index, int free_di
   return x;
 }
 
-}  // namespace
-
-DTensor Embedding(const DTensor& weight, const DTensor& ids) {
+DTensor LookUpRows(const DTensor& weight, const DTensor& ids, std::optional<int64_t> padding_row) {
   if (weight.ndim() != 2) Fail("embedding: the weight must have 2 dims, not {}", weight.spec());
-  const Indexing how = {"embedding", 0, false};
+  Indexing how = {"embedding", 0, false};
+  if (padding_row) {
+    if (*padding_row < -weight.size(0) || *padding_row >= weight.size(0)) {
+      Fail("embedding: the padding row {} is outside the weight, {}", *padding_row, weight.spec());
+    }
+    how.padding = *padding_row + (*padding_row < 0 ? weight.size(0) : 0);
+  }
   DTensor rows = Apply(PickOp{how}, weight, ids);
   if (rows.requires_grad()) {
     // A tied head gives the table a gradient first, and a second one would be mostly zeros.
@@ -179,6 +190,16 @@ DTensor Embedding(const DTensor& weight, const DTensor& ids) {
     };
   }
   return rows;
+}
+
+}  // namespace
+
+DTensor Embedding(const DTensor& weight, const DTensor& ids) {
+  return LookUpRows(weight, ids, std::nullopt);
+}
+
+DTensor Embedding(const DTensor& weight, const DTensor& ids, int64_t padding_row) {
+  return LookUpRows(weight, ids, padding_row);
 }
 
 DTensor IndexSelect(const DTensor& x, int dim, const DTensor& index) {

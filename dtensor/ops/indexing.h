@@ -9,6 +9,8 @@ namespace weft {
 
 // The rows of `weight`, [rows, width], that `ids` names: [ids..., width].
 DTensor Embedding(const DTensor& weight, const DTensor& ids);
+// The same, but row `padding_row` gets no gradient from it. A negative one counts from the end.
+DTensor Embedding(const DTensor& weight, const DTensor& ids, int64_t padding_row);
 
 // The positions of `dim` that the vector `index` names.
 DTensor IndexSelect(const DTensor& x, int dim, const DTensor& index);

@@ -186,6 +186,26 @@ TEST_CASE("lists of tensors, numbers and slice positions hit the cache") {
   });
 }
 
+TEST_CASE("the padding row is read, and gets a gradient only from other uses, in every layout") {
+  OnRanks(3, [](const Rank& r) {
+    for (const Placement table :
+         {Placement(Replicate()), Placement(Shard(0)), Placement(Shard(1))}) {
+      for (const Placement rows : {Placement(Replicate()), Placement(Shard(0))}) {
+        for (const bool tied : {false, true}) {
+          const DTensor weight = r.Make({4, 2}, {1, 2, 3, 4, 5, 6, 7, 8}, table).RequireGrad();
+          const DTensor ids = r.Make({5}, {2, 0, 2, 3, 0}, rows, kI64);
+          const DTensor looked_up = Sum(Embedding(weight, ids, tied ? 2 : -2));
+          ExpectValues(looked_up, {43});
+          (tied ? looked_up + Sum(weight) : looked_up).Backward();
+          const double other = tied ? 1 : 0;
+          ExpectValues(Mean(weight.grad(), {1}), {2 + other, other, other, 1 + other});
+          ExpectError([&] { Embedding(weight, ids, -5); }, {"padding row -5"});
+        }
+      }
+    }
+  });
+}
+
 TEST_CASE("embeddings with one plan keep their own ids for backward") {
   OnRanks(8, [](const Rank& r) {
     for (const int64_t width : {23, 29}) {
