@@ -51,8 +51,10 @@ class SafetensorsFolder {
   static constexpr std::string_view kSingleFile = "model.safetensors";
   static constexpr std::string_view kIndexFile = "model.safetensors.index.json";
 
-  explicit SafetensorsFolder(std::string folder);
+  // `file`, if not empty, is the single file or the index to read instead.
+  explicit SafetensorsFolder(std::string folder, std::string_view file = "");
 
+  static bool IsIndex(std::string_view file) { return file.ends_with(".index.json"); }
   // The files that an index names, each once. None of them leaves the folder.
   static std::vector<std::string> FilesInIndex(const std::string& index_path);
 

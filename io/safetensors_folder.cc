@@ -21,22 +21,27 @@ std::vector<std::string> FilesIn(const Json& index, std::string_view index_path)
 
 }  // namespace
 
-SafetensorsFolder::SafetensorsFolder(std::string folder) : path_(std::move(folder)) {
-  if (const std::string single = fmt::format("{}/{}", path_, kSingleFile); IsFile(single)) {
-    for (const SafetensorsEntry& entry : files_.emplace_back(single).entries()) {
+SafetensorsFolder::SafetensorsFolder(std::string folder, std::string_view file)
+    : path_(std::move(folder)) {
+  const auto path_of = [&](std::string_view name) { return fmt::format("{}/{}", path_, name); };
+  if (file.empty()) {
+    file = IsFile(path_of(kSingleFile)) ? kSingleFile : kIndexFile;
+    if (!IsFile(path_of(file))) Fail("{} has neither {} nor {}", path_, kSingleFile, kIndexFile);
+  }
+  if (!IsIndex(file)) {
+    for (const SafetensorsEntry& entry : files_.emplace_back(path_of(file)).entries()) {
       holders_.emplace(entry.name, 0);
     }
     return;
   }
-  const std::string index_path = fmt::format("{}/{}", path_, kIndexFile);
-  if (!IsFile(index_path)) Fail("{} has neither {} nor {}", path_, kSingleFile, kIndexFile);
+  const std::string index_path = path_of(file);
   const Json index = Json::Load(index_path);
   const std::vector<std::string> names = FilesIn(index, index_path);
-  for (const std::string& name : names) files_.emplace_back(fmt::format("{}/{}", path_, name));
-  for (const auto& [tensor, file] : index["weight_map"].members()) {
-    const size_t position = std::ranges::lower_bound(names, file.AsString()) - names.begin();
+  for (const std::string& name : names) files_.emplace_back(path_of(name));
+  for (const auto& [tensor, holder] : index["weight_map"].members()) {
+    const size_t position = std::ranges::lower_bound(names, holder.AsString()) - names.begin();
     if (files_[position].Find(tensor) == nullptr) {
-      file.Refuse(fmt::format("names {}, which does not hold that tensor", file.Describe()));
+      holder.Refuse(fmt::format("names {}, which does not hold that tensor", holder.Describe()));
     }
     holders_.emplace(tensor, position);
   }

@@ -1,11 +1,14 @@
 #include "weft/models/hub/download.h"
 
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
 #include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
+#include <map>
 #include <thread>
 
 #include "weft/base/error.h"
@@ -16,12 +19,45 @@
 namespace weft::internal {
 namespace {
 
-// Waits before the attempt after `failures` failed ones, for longer if the server asks.
-void Pause(const HubOptions& options, int failures, const HttpReply& reply) {
+// The hub counts requests in windows of five minutes.
+constexpr int kLongestWaitSeconds = 301;
+
+// The seconds that a reply asks to wait. The hub's form is `RateLimit: "api";r=0;t=55`, where r
+// requests remain of a window that ends in t seconds.
+std::optional<int> AskedWait(const HttpReply& reply) {
   int seconds = 0;
-  if (!absl::SimpleAtoi(reply.header("retry-after"), &seconds)) seconds = 0;
-  std::this_thread::sleep_for(std::max<std::chrono::milliseconds>(
-      options.retry_delay * (1 << failures) / 2, std::chrono::seconds(std::min(seconds, 30))));
+  if (reply.status == 429) {
+    const std::string limits = absl::StrReplaceAll(reply.header("ratelimit"), {{" ", ""}});
+    for (const std::string_view limit : absl::StrSplit(limits, ',')) {
+      std::map<std::string, std::string> fields;
+      for (const std::string_view field : absl::StrSplit(limit, ';')) {
+        const std::pair<std::string, std::string> entry = absl::StrSplit(field, '=');
+        fields.insert(entry);
+      }
+      const bool used_up = !fields.contains("r") || fields.at("r") == "0";
+      if (used_up && fields.contains("t") && absl::SimpleAtoi(fields.at("t"), &seconds)) {
+        return std::clamp(seconds, 0, kLongestWaitSeconds);
+      }
+    }
+  }
+  if (!absl::SimpleAtoi(reply.header("retry-after"), &seconds)) return std::nullopt;
+  return std::clamp(seconds, 0, reply.status == 429 ? kLongestWaitSeconds : 30);
+}
+
+// Waits before the attempt after `failures` failed ones. Returns false if there is to be none.
+bool WaitToRetry(const HttpClient& http, const HubOptions& options, int failures,
+                 const HttpReply& reply) {
+  const std::optional<int> asked = AskedWait(reply);
+  const int attempts =
+      asked && reply.status == 429 ? options.rate_limit_waits + 1 : options.attempts;
+  if (!reply.transient || failures >= attempts) return false;
+  if (asked > 0) {
+    options.on_note(fmt::format("{} answers {}: waiting {} s, as it asks", http.origin(),
+                                reply.Describe(), *asked));
+  }
+  std::this_thread::sleep_for(options.retry_delay * (1 << failures) / 2 +
+                              std::chrono::seconds(asked.value_or(0)));
+  return true;
 }
 
 // The bytes that have arrived so far. Removed unless it is finished.
@@ -29,6 +65,7 @@ class PartialFile {
  public:
   explicit PartialFile(std::string path) : path_(std::move(path)) {
     MakeFolders(ParentFolder(path_));
+    if (access(path_.c_str(), W_OK) != 0) unlink(path_.c_str());  // Another user may have left it.
     fd_ = Descriptor(open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
     if (fd_.get() < 0) Fail("cannot write {}: {}", path_, SystemError());
     size_ = lseek(fd_.get(), 0, SEEK_END);
@@ -87,10 +124,9 @@ void Transfer(HttpClient& http, const HubOptions& options, const RemoteFile& fil
     }
     failures = partial.size() > furthest ? 0 : failures + 1;
     furthest = std::max(furthest, partial.size());
-    if (!reply.transient || failures >= options.attempts) {
+    if (!WaitToRetry(http, options, failures, reply)) {
       FailRun("cannot download {} from {}: {}", file.name, http.origin(), reply.Describe());
     }
-    Pause(options, failures, reply);
   }
 }
 
@@ -106,14 +142,13 @@ HttpReply HeadWithRetries(HttpClient& http, const HubOptions& options,
   for (int failures = 1;; ++failures) {
     HttpReply reply = http.Head(url_path);
     if (reply.timed_out) ++failures;  // Someone is watching a silent program meanwhile.
-    if (!reply.transient || failures >= options.attempts) return reply;
-    Pause(options, failures, reply);
+    if (!WaitToRetry(http, options, failures, reply)) return reply;
   }
 }
 
 void Download(HttpClient& http, const HubOptions& options, const RemoteFile& file,
-              const std::string& path) {
-  PartialFile partial(path + ".incomplete");
+              const std::string& path, const std::string& partial_path) {
+  PartialFile partial(partial_path);
   // An earlier run's bytes are kept only if the result can be checked.
   if (file.hash.empty() || partial.size() > file.size.value_or(0)) partial.Clear();
   // A second pass starts afresh, in case the damage was in those bytes or was a passing one.

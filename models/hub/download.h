@@ -21,9 +21,9 @@ struct RemoteFile {
 HttpReply HeadWithRetries(HttpClient& http, const HubOptions& options, const std::string& url_path);
 
 // Fetches a file, checks it, and only then gives it the name `path`. A broken transfer is resumed.
-// After a failure nothing is left; after a kill, the next call resumes from `path`.incomplete.
-// The caller holds the lock for `path`.
+// After a failure nothing is left; after a kill, the next call resumes from `partial_path`, which
+// nobody else may be writing.
 void Download(HttpClient& http, const HubOptions& options, const RemoteFile& file,
-              const std::string& path);
+              const std::string& path, const std::string& partial_path);
 
 }  // namespace weft::internal

@@ -41,7 +41,7 @@ class HttpClient::Exchange {
  public:
   Exchange(HttpClient& client, const std::string& url, int64_t from, const OnBody* on_body)
       : curl_(client.curl_.get()),
-        at_hub_(OriginOf(url) == client.origin_),
+        at_hub_(client.IsHub(OriginOf(url))),
         offset_(from),
         on_body_(on_body) {
     const HubOptions& options = client.options_;
@@ -67,7 +67,9 @@ class HttpClient::Exchange {
     }
     AddHeader("Accept-Encoding: identity");  // Sizes and ranges must be those of the file itself.
     if (from > 0) AddHeader(fmt::format("Range: bytes={}-", from));
-    if (at_hub_ && !options.token.empty()) AddHeader("Authorization: Bearer " + options.token);
+    if (at_hub_ && !options.token.empty() && !options.withhold_token) {
+      AddHeader("Authorization: Bearer " + options.token);
+    }
     curl_easy_setopt(curl_, CURLOPT_HTTPHEADER, request_headers_.get());
   }
 
@@ -85,8 +87,16 @@ class HttpClient::Exchange {
     reply.transient = reply.status == 408 || reply.status == 429 || reply.status >= 500;
     const char* location = nullptr;
     curl_easy_getinfo(curl_, CURLINFO_REDIRECT_URL, &location);
+    // An endpoint may forward to another mirror, which is known by the hub's headers.
+    const bool from_storage = !at_hub_ && !reply.transient && !HasHeader("x-repo-commit") &&
+                              !HasHeader("x-linked-etag") && !HasHeader("x-error-code");
+    // An address that was signed for GET may refuse HEAD, so only the GET can tell.
+    if (from_storage && on_body_ == nullptr && (reply.status == 403 || reply.status == 405)) {
+      reply.status = 200;
+    }
     for (curl_header* header = nullptr;
-         at_hub_ && (header = curl_easy_nextheader(curl_, CURLH_HEADER, -1, header)) != nullptr;) {
+         !from_storage &&
+         (header = curl_easy_nextheader(curl_, CURLH_HEADER, -1, header)) != nullptr;) {
       if (location == nullptr || absl::StartsWithIgnoreCase(header->name, "x-")) {
         reply.headers[absl::AsciiStrToLower(header->name)] = header->value;
       }
@@ -97,6 +107,11 @@ class HttpClient::Exchange {
  private:
   void AddHeader(const std::string& line) {
     request_headers_.reset(curl_slist_append(request_headers_.release(), line.c_str()));
+  }
+
+  bool HasHeader(const char* name) const {
+    curl_header* header = nullptr;
+    return curl_easy_header(curl_, name, 0, CURLH_HEADER, -1, &header) == CURLHE_OK;
   }
 
   int status() const {
@@ -136,7 +151,8 @@ std::string HttpReply::header(std::string_view name) const {
 }
 
 std::string HttpReply::Describe() const {
-  return status == 0 ? failure : fmt::format("HTTP status {}", status);
+  if (status == 0) return failure;
+  return fmt::format("HTTP status {}{}", status, status == 429 ? ", too many requests" : "");
 }
 
 HttpClient::HttpClient(const HubOptions& options)
@@ -144,7 +160,8 @@ HttpClient::HttpClient(const HubOptions& options)
       origin_(OriginOf(options.endpoint)),
       curl_(curl_easy_init(), curl_easy_cleanup) {
   if (origin_.empty()) Fail("HF_ENDPOINT must be an address that begins with https:// or http://");
-  if (!std::ranges::all_of(options.token, [](unsigned char c) { return absl::ascii_isgraph(c); })) {
+  if (!options.withhold_token &&
+      !std::ranges::all_of(options.token, [](unsigned char c) { return absl::ascii_isgraph(c); })) {
     Fail("the hub token holds a space or a character that no token has; check HF_TOKEN");
   }
   if (!curl_) FailRun("cannot start libcurl");
@@ -158,6 +175,10 @@ HttpReply HttpClient::Get(const std::string& path, int64_t from, const OnBody& o
   return Request(path, from, &on_body);
 }
 
+bool HttpClient::IsHub(const std::string& origin) const {
+  return origin == origin_ || std::ranges::count(options_.hub_origins, origin) != 0;
+}
+
 HttpReply HttpClient::Request(const std::string& path, int64_t from, const OnBody* on_body) {
   HttpReply reply;
   std::string url = options_.endpoint + path;
@@ -169,7 +190,7 @@ HttpReply HttpClient::Request(const std::string& path, int64_t from, const OnBod
     if (origin_.starts_with("https:") && !origin.starts_with("https:")) {
       return {.failure = "a redirect from HTTPS to plain HTTP"};
     }
-    if (on_body == nullptr && origin != origin_) {
+    if (on_body == nullptr && !IsHub(origin) && reply.headers.contains("x-linked-etag")) {
       reply.status = 200;
       return reply;
     }

@@ -18,8 +18,8 @@ struct HttpReply {
   // Whether the same request may fare better in a moment.
   bool transient = false;
   bool timed_out = false;
-  // Sent by the endpoint's own host, by lower-case name. Of a redirect, only those that begin with
-  // "x-" are kept, since the others describe the redirect and not the file.
+  // By lower-case name. Those of a storage host are left out, since its ETag may be anything. Of a
+  // redirect, only those that begin with "x-" are kept: the others do not describe the file.
   std::map<std::string, std::string, std::less<>> headers;
 
   bool ok() const { return status == 200 || status == 206; }
@@ -30,7 +30,7 @@ struct HttpReply {
 };
 
 // Requests to the hub, over one connection while it lasts. It follows redirects itself, so that
-// the token goes to the endpoint's scheme, host and port and nowhere else.
+// the token goes to the endpoint's scheme, host and port, to the hub's own, and nowhere else.
 class HttpClient {
  public:
   // Takes bytes that lie at `offset` in the file.
@@ -42,7 +42,8 @@ class HttpClient {
   // The endpoint without any password, for messages.
   const std::string& origin() const { return origin_; }
 
-  // `path` follows the endpoint. Stops at a redirect to another host, and gives its status as 200.
+  // `path` follows the endpoint. A redirect to storage that describes the file counts as status
+  // 200.
   HttpReply Head(const std::string& path);
 
   // Asks for the bytes from `from` on. A server may send them from 0 all the same.
@@ -51,6 +52,7 @@ class HttpClient {
  private:
   class Exchange;
 
+  bool IsHub(const std::string& origin) const;
   HttpReply Request(const std::string& path, int64_t from, const OnBody* on_body);
 
   HubOptions options_;

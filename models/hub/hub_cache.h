@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -14,6 +15,7 @@ namespace weft::internal {
 //   snapshots/COMMIT/FILE       links to blobs
 //   refs/REVISION               the commit that a branch or tag pointed to
 //   .no_exist/COMMIT/FILE       files that the commit is known to lack
+//   .not_served/COMMIT/FILE     weft's own: files for which a mirror gave a 404 with no reason
 //
 // Every change is a rename, so readers need no lock.
 class HubCache {
@@ -27,14 +29,20 @@ class HubCache {
   std::string Blob(std::string_view hash) const;
   void Link(std::string_view commit, std::string_view file, std::string_view hash) const;
 
-  bool IsAbsent(std::string_view commit, std::string_view file) const;
-  void SetAbsent(std::string_view commit, std::string_view file) const;
+  enum class Absence : uint8_t { kCertain, kLikely };
+  bool IsAbsent(std::string_view commit, std::string_view file, Absence absence) const;
+  void SetAbsent(std::string_view commit, std::string_view file, Absence absence) const;
 
   // Waits until no other thread or process works on this blob. The lock lasts as long as the
-  // descriptor, so a holder that is killed releases it.
-  Descriptor Lock(std::string_view hash) const;
+  // descriptor, so a holder that is killed releases it. Empty on a file system without locks.
+  std::optional<Descriptor> Lock(std::string_view hash) const;
+
+  // A name beside `path` that no other thread or process uses.
+  static std::string UniqueName(std::string_view path);
 
  private:
+  std::string Marker(std::string_view commit, std::string_view file, Absence absence) const;
+
   std::string folder_;
   std::string locks_;
 };

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <cstdlib>
 #include <initializer_list>
 
@@ -71,12 +72,15 @@ HubOptions HubOptions::FromEnvironment() {
     options.token = ReadText(token_path, 4096);
   }
   absl::StripAsciiWhitespace(&options.token);
+  options.withhold_token = IsOn({"HF_HUB_DISABLE_IMPLICIT_TOKEN"});
 
   options.certificate_file = Variable({"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"});
   options.certificate_folder = Variable({"SSL_CERT_DIR"});
   options.offline = IsOn({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"});
-  options.refresh = IsOn({"WEFT_HUB_REFRESH"});
   options.progress = isatty(STDERR_FILENO) != 0 && !IsOn({"HF_HUB_DISABLE_PROGRESS_BARS"});
+  options.on_note = [](const std::string& note) {
+    std::fputs(("weft: " + note + "\n").c_str(), stderr);
+  };
 
   options.answer_timeout = SecondsVariable("HF_HUB_ETAG_TIMEOUT", options.answer_timeout);
   options.stall_timeout = SecondsVariable("HF_HUB_DOWNLOAD_TIMEOUT", options.stall_timeout);

@@ -5,9 +5,11 @@
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "weft/base/error.h"
 #include "weft/io/file.h"
+#include "weft/io/json.h"
 #include "weft/io/safetensors.h"
 #include "weft/io/utf8.h"
 #include "weft/models/hub/hub_model.h"
@@ -26,6 +28,22 @@ bool IsHubName(std::string_view name) {
     }
   }
   return !absl::StrContains(name, "--") && !absl::StrContains(name, "..");
+}
+
+// A folder that lacks a model's files may be a checkpoint, which can be turned into a model.
+void RefuseCheckpoint(const std::string& folder) {
+  if (IsFile(folder + "/manifest.json")) {
+    Fail("{0} is a checkpoint: make a model of it with `weft checkpoint merge {0} OUT`", folder);
+  }
+  std::error_code not_a_folder;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, not_a_folder)) {
+    if (entry.path().extension() != ".distcp") continue;
+    Fail(
+        "{0} is a PyTorch distributed checkpoint (.distcp files), which weft cannot read; convert "
+        "it with `python -m torch.distributed.checkpoint.format_utils dcp_to_torch {0} model.pt`, "
+        "load that into the transformers model, and call save_pretrained to get safetensors",
+        folder);
+  }
 }
 
 }  // namespace
@@ -72,13 +90,26 @@ std::optional<std::string> ModelFiles::Fetch(const std::string& file, bool requi
 
 std::string ModelFiles::Get(const std::string& file) {
   std::optional<std::string> path = Fetch(file, true);
-  if (!path) Fail("the model {} has no {}", name_, file);
-  return *std::move(path);
+  if (path) return *std::move(path);
+  if (!IsFile(fmt::format("{}/{}", name_, SafetensorsFolder::kSingleFile))) RefuseCheckpoint(name_);
+  Fail("the model {} has no {}", name_, file);
 }
 
 std::optional<std::string> ModelFiles::Find(const std::string& file) { return Fetch(file, false); }
 
-std::string ModelFiles::WeightsFolder() {
+std::optional<std::string> ModelFiles::FindText(const std::string& file) {
+  const std::optional<std::string> path = Find(file);
+  return path ? std::optional(ReadText(*path, kMaxJsonBytes)) : std::nullopt;
+}
+
+std::string ModelFiles::WeightsFolder(const std::string& file) {
+  if (!file.empty()) {
+    const std::string path = Get(file);
+    if (SafetensorsFolder::IsIndex(file)) {
+      for (const std::string& part : SafetensorsFolder::FilesInIndex(path)) Get(part);
+    }
+    return path.substr(0, path.size() - file.size() - 1);
+  }
   const std::string single(SafetensorsFolder::kSingleFile);
   const std::string index(SafetensorsFolder::kIndexFile);
   // A cached index saves asking the hub for the single file.
@@ -87,14 +118,11 @@ std::string ModelFiles::WeightsFolder() {
   }
   const std::optional<std::string> index_path = Fetch(index, true);
   if (!index_path) {
-    if (IsFile(name_ + "/manifest.json")) {
-      Fail("{0} is a checkpoint: make a model of it with `weft checkpoint merge {0} OUT`", name_);
-    }
+    RefuseCheckpoint(name_);
     Fail("the model {} has neither {} nor {}; weft reads only safetensors weights", name_, single,
          index);
   }
-  for (const std::string& file : SafetensorsFolder::FilesInIndex(*index_path)) Get(file);
-  return ParentFolder(*index_path);
+  return WeightsFolder(index);
 }
 
 }  // namespace weft::internal

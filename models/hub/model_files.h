@@ -11,7 +11,7 @@ namespace weft::internal {
 class HubModel;
 
 // The files of a model in Hugging Face's layout. Only those asked for are downloaded, all from one
-// commit, and a file that is in the cache needs no network. An object serves one thread, but any
+// commit: the newest, or with no network the cached one. An object serves one thread, but any
 // number of threads and processes may fetch the same model at once.
 class ModelFiles {
  public:
@@ -28,11 +28,15 @@ class ModelFiles {
   // The local path of a file such as "config.json". Throws if the model lacks it.
   std::string Get(const std::string& file);
 
-  // The same for an optional file. With no network, what the cache lacks counts as absent.
+  // The same for an optional file. With no network, what the cache lacks counts as absent, and a
+  // note names it. An error that the hub answers is thrown.
   std::optional<std::string> Find(const std::string& file);
+  // The text of an optional file.
+  std::optional<std::string> FindText(const std::string& file);
 
   // Fetches model.safetensors, or the index and its files. Returns the folder that holds them.
-  std::string WeightsFolder();
+  // `file`, if not empty, is the single file or the index to take instead.
+  std::string WeightsFolder(const std::string& file = "");
 
  private:
   void Locate(const std::optional<HubOptions>& options);

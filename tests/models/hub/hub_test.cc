@@ -5,7 +5,7 @@
 
 #include "weft/io/json.h"
 #include "weft/models/hub/model_files.h"
-#include "weft/tests/models/hub/mock_server.h"
+#include "weft/tests/models/hub/mock_hub.h"
 #include "weft/tests/models/hub/real_hub.h"
 #include "weft/tests/support/expect.h"
 #include "weft/tests/support/files.h"
@@ -13,45 +13,9 @@
 namespace weft::internal {
 namespace {
 
-namespace fs = std::filesystem;
 using testing::ExpectError;
-using testing::MockServer;
-using Request = MockServer::Request;
-using Reply = MockServer::Reply;
 
-// The hashes of kBody are those of sha256sum and git hash-object.
-const std::string kBody = "0123456789abcdefghij";
-const std::string kSha256 = "6bc14bdc4517a7a682c6910de2e2946eb8e1ecd04090728fef6d092a7ceb62c5";
-const std::string kGitId = "56ff40728f21b53527a89782b698b6b9cf15bc65";
-const std::string kCommit(40, 'a');
-
-// kBody as the hub serves it.
-Reply Serve(const Request& request) {
-  Reply reply{200, {{"X-Repo-Commit", kCommit}, {"ETag", "W/\"" + kGitId + "\""}}, kBody};
-  if (request.headers.contains("range")) {
-    reply.status = 206;
-    reply.body.erase(0, std::stoi(request.headers.at("range").substr(sizeof("bytes"))));
-  }
-  return reply;
-}
-
-Reply Refusal(int status, const std::string& code) { return {status, {{"X-Error-Code", code}}}; }
-
-// A mock hub and an empty cache.
-struct Hub {
-  explicit Hub(MockServer::Handler handler = Serve) : server(std::move(handler)) {}
-
-  ModelFiles Open(const std::string& model = "org/m") const { return {model, options}; }
-  std::string Read(const std::string& file) const { return ReadFile(Open().Get(file), 999); }
-  fs::path folder() const { return fs::path(options.cache) / "models--org--m"; }
-  int Downloads() { return std::ranges::count(server.TakeRequests(), "GET", &Request::method); }
-
-  MockServer server;
-  HubOptions options{
-      .endpoint = server.url(), .cache = testing::ScratchFolder(), .retry_delay = {}};
-};
-
-TEST_CASE("a file lands in the standard cache, and then needs no network") {
+TEST_CASE("a file lands in the standard cache, and is not downloaded again") {
   Hub hub;
   const fs::path path = hub.Open().Get("sub/config.json");
   CHECK(path == hub.folder() / "snapshots" / kCommit / "sub/config.json");
@@ -59,13 +23,16 @@ TEST_CASE("a file lands in the standard cache, and then needs no network") {
   CHECK(ReadFile(hub.folder() / "refs/main", 99) == kCommit);
   CHECK(hub.Downloads() == 1);
   CHECK(hub.Read("sub/config.json") == kBody);
+  CHECK(hub.Downloads() == 0);
+  CHECK(hub.Open("org/m@" + kCommit).Get("sub/config.json") == path);
   CHECK(hub.server.TakeRequests().empty());
+  CHECK(hub.notes.empty());
 
   fs::remove(hub.folder() / "blobs" / kGitId);
   CHECK(hub.Read("sub/config.json") == kBody);
 }
 
-TEST_CASE("all files come from one commit until a refresh is asked for") {
+TEST_CASE("a run takes all files from one commit, and the next run takes the newest") {
   std::atomic<char> newest = 'a';
   Hub hub([&](const Request& request) {
     Reply reply = Serve(request);
@@ -74,11 +41,11 @@ TEST_CASE("all files come from one commit until a refresh is asked for") {
     }
     return reply;
   });
-  hub.Read("config.json");
+  ModelFiles run = hub.Open();
+  run.Get("config.json");
   newest = 'b';
-  CHECK(ParentFolder(hub.Open().Get("a b")).ends_with(kCommit));
+  CHECK(ParentFolder(run.Get("a b")).ends_with(kCommit));
   CHECK(hub.server.TakeRequests().back().path == "/org/m/resolve/" + kCommit + "/a%20b");
-  hub.options.refresh = true;
   CHECK(ParentFolder(hub.Open().Get("config.json")).ends_with(std::string(40, 'b')));
   CHECK(ParentFolder(hub.Open("org/m@" + kCommit).Get("a b")).ends_with(kCommit));
   hub.Open("org/m@refs/pr/1").Get("c");
@@ -89,14 +56,16 @@ TEST_CASE("with no network the cache serves what it has, and the rest is one cle
   Hub hub;
   hub.Read("config.json");
   hub.server.Stop();
-  hub.options.refresh = true;
   CHECK(hub.Read("config.json") == kBody);
+  CHECK(hub.Noted(kCommit));
   CHECK(!hub.Open().Find("generation_config.json"));
+  CHECK(hub.Noted("generation_config.json"));
   ExpectError([&] { hub.Open().WeightsFolder(); },
               {"cannot reach " + hub.server.url(), "model.safetensors", "not in the cache"});
   hub.options.offline = true;
   CHECK(hub.Read("config.json") == kBody);
-  CHECK(!hub.Open().Find("generation_config.json"));
+  CHECK(!hub.Open().Find("tokenizer_config.json"));
+  CHECK(hub.Noted("tokenizer_config.json"));
   ExpectError([&] { hub.Open("org/other").Find("config.json"); }, {"org/other", "HF_HUB_OFFLINE"});
 }
 
@@ -140,6 +109,14 @@ TEST_CASE("a path is never taken for a hub name") {
   }
   ExpectError([&] { hub.Open("org/m@../x"); }, {"revision"});
   CHECK(hub.server.TakeRequests().empty());
+}
+
+TEST_CASE("a folder of .distcp files is named, with the way to convert it") {
+  const std::string folder = testing::ScratchFolder();
+  WriteFile(folder + "/__0_0.distcp", "");
+  ModelFiles files(folder);
+  ExpectError([&] { files.Get("config.json"); }, {"PyTorch distributed", "dcp_to_torch"});
+  ExpectError([&] { files.WeightsFolder(); }, {"PyTorch distributed", "dcp_to_torch"});
 }
 
 TEST_CASE("a broken transfer resumes, however often it breaks") {
@@ -233,7 +210,8 @@ TEST_CASE("a mirror with no headers, or useless ones, serves a model in several 
     CHECK(ParentFolder(folder) == hub.folder() / "snapshots");
     CHECK(hub.Downloads() == 4);
     CHECK(hub.Open().WeightsFolder() == folder);
-    CHECK(hub.server.TakeRequests().empty());
+    CHECK(hub.Downloads() == 0);
+    CHECK(hub.Noted("cannot refresh"));
   }
   SECTION("unless its index leaves the folder") {
     shard = "../two";
@@ -243,13 +221,17 @@ TEST_CASE("a mirror with no headers, or useless ones, serves a model in several 
 }
 
 TEST_CASE("a mirror that knows only branches serves the rest of a cached commit") {
-  Hub hub([](const Request& r) {
-    return r.path.find("/main/") != r.path.npos ? Serve(r) : Reply{404};
+  std::atomic<char> newest = 'a';
+  Hub hub([&](const Request& r) {
+    Reply reply = r.path.find("/main/") != r.path.npos ? Serve(r) : Reply{404};
+    if (reply.status == 200) reply.headers["X-Repo-Commit"] = std::string(40, newest);
+    return reply;
   });
-  hub.Read("config.json");
-  CHECK(hub.Read("w") == kBody);
-  WriteFile(hub.folder() / "refs/main", std::string(40, 'b'));
-  ExpectError([&] { hub.Read("w"); }, {"no longer serves", "WEFT_HUB_REFRESH"});
+  ModelFiles run = hub.Open();
+  run.Get("config.json");
+  CHECK(ReadFile(run.Get("w"), 99) == kBody);
+  newest = 'b';
+  ExpectError([&] { run.Get("x"); }, {"no longer serves", "run again"});
 }
 
 TEST_CASE("an absent optional file is asked for once") {
@@ -258,8 +240,10 @@ TEST_CASE("an absent optional file is asked for once") {
   });
   hub.Read("a");
   CHECK(!hub.Open().Find("b"));
+  ModelFiles run = hub.Open();
+  run.Get("a");
   hub.server.TakeRequests();
-  CHECK(!hub.Open().Find("b"));
+  CHECK(!run.Find("b"));
   CHECK(hub.server.TakeRequests().empty());
 }
 
@@ -291,16 +275,22 @@ TEST_CASE("the hub's environment variables are honoured") {
   const std::string home = testing::ScratchFolder();
   MakeFolders(home + "/hf");
   WriteFile(home + "/hf/token", "\xEF\xBB\xBFhf_x\r\n");
-  const ScopedVariable variables[] = {
-      {"HOME", home.c_str()},     {"HF_HOME", "~/hf"},
-      {"HF_HUB_CACHE", nullptr},  {"HUGGINGFACE_HUB_CACHE", ""},
-      {"HF_TOKEN", nullptr},      {"HF_TOKEN_PATH", nullptr},
-      {"HF_HUB_OFFLINE", "Yes"},  {"HF_ENDPOINT", "http://mirror.invalid/hub/"},
-      {"SSL_CERT_FILE", nullptr}, {"CURL_CA_BUNDLE", "bundle.pem"}};
+  const ScopedVariable variables[] = {{"HOME", home.c_str()},
+                                      {"HF_HOME", "~/hf"},
+                                      {"HF_HUB_CACHE", nullptr},
+                                      {"HUGGINGFACE_HUB_CACHE", ""},
+                                      {"HF_TOKEN", nullptr},
+                                      {"HF_TOKEN_PATH", nullptr},
+                                      {"HF_HUB_OFFLINE", "Yes"},
+                                      {"HF_ENDPOINT", "http://mirror.invalid/hub/"},
+                                      {"SSL_CERT_FILE", nullptr},
+                                      {"CURL_CA_BUNDLE", "bundle.pem"},
+                                      {"HF_HUB_DISABLE_IMPLICIT_TOKEN", "1"}};
   const HubOptions options = HubOptions::FromEnvironment();
   CHECK(options.cache == home + "/hf/hub");
   CHECK((options.token == "hf_x"));
   CHECK(options.offline);
+  CHECK(options.withhold_token);
   CHECK(options.endpoint == "http://mirror.invalid/hub");
   CHECK(options.certificate_file == "bundle.pem");
 }
