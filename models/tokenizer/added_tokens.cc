@@ -2,23 +2,67 @@
 
 #include <fmt/format.h>
 
+#include <map>
+
+#include "weft/base/error.h"
+#include "weft/io/utf8.h"
 #include "weft/models/tokenizer/options.h"
 
 namespace weft::internal {
+namespace {
 
-AddedTokens::AddedTokens(const Json& file, Vocabulary& vocabulary) {
-  if (!file.Has("added_tokens")) return;
-  for (const Json& token : file["added_tokens"].items()) {
-    RequireOff(token, {"lstrip", "rstrip", "single_word"});
-    const std::string& content = token["content"].AsString();
-    if (content.empty() || content.size() > kMaxAddedTokenBytes) {
-      token["content"].Refuse(
-          fmt::format("must have 1 to {} bytes, not {}", kMaxAddedTokenBytes, content.size()));
+struct TokenFlags {
+  bool special, normalized;
+};
+
+int32_t AddTokenTo(Vocabulary& vocabulary, const std::string& content, const Json& id,
+                   const Json& options) {
+  RequireOff(options, {"lstrip", "rstrip", "single_word"});
+  if (content.empty() || content.size() > kMaxAddedTokenBytes) {
+    const std::string complaint =
+        fmt::format("must have 1 to {} bytes, not {}", kMaxAddedTokenBytes, content.size());
+    if (options.Has("content")) options["content"].Refuse(complaint);
+    Fail("the added token {} {}", Quoted(content), complaint);
+  }
+  return vocabulary.Add(content, id);
+}
+
+}  // namespace
+
+AddedTokens::AddedTokens(const Json& file, const TokenizerSettings& settings,
+                         Vocabulary& vocabulary) {
+  std::map<std::string, std::pair<int32_t, TokenFlags>> tokens;
+  if (const Json* own = file.Find("added_tokens")) {
+    for (const Json& token : own->items()) {
+      const std::string& content = token["content"].AsString();
+      const bool special = token.Get<bool>("special", false);
+      tokens[content] = {AddTokenTo(vocabulary, content, token["id"], token),
+                         {special, token.Get<bool>("normalized", !special)}};
     }
-    const int32_t id = vocabulary.Add(content, token["id"]);
-    const bool special = token.Get<bool>("special", false);
-    if (special) special_.insert(id);
-    (token.Get<bool>("normalized", !special) ? normalized_ : raw_).Add(content, id);
+  }
+  // A token of the settings keeps the id that the vocabulary has for it, or takes the next one.
+  const auto add = [&](const TokenSetting& token) {
+    if (token.content.empty()) return;
+    const int64_t wanted = vocabulary.IdOf(token.content).value_or(vocabulary.size());
+    const int32_t id = AddTokenTo(vocabulary, token.content, wanted, token.options);
+    const TokenFlags given = {token.special, token.normalized};
+    TokenFlags& flags = tokens.try_emplace(token.content, id, given).first->second.second;
+    if (settings.replace_flags) {
+      flags = given;
+    } else if (!flags.special) {
+      flags = {given.special, flags.normalized && given.normalized};
+    }
+  };
+  for (const auto& [order, token] : settings.added) add(token);
+  for (const TokenSetting& token : settings.special) {
+    if (!tokens.contains(token.content)) add(token);
+  }
+
+  for (const auto& [content, token] : tokens) {
+    const auto [id, flags] = token;
+    if (flags.special) special_.insert(id);
+    (flags.normalized ? normalized_ : raw_)
+        .Add(content, flags.special && settings.split_special_tokens ? Trie::kLeftAsText : id);
   }
 }
 
@@ -55,9 +99,11 @@ void AddedTokens::Trie::Split(std::string_view text, OnText on_text, OnToken on_
       }
     }
     if (id < 0) continue;
-    if (start > reported) on_text(text.substr(reported, start - reported));
-    on_token(id);
-    reported = end;
+    if (id != kLeftAsText) {
+      if (start > reported) on_text(text.substr(reported, start - reported));
+      on_token(id);
+      reported = end;
+    }
     start = end - 1;
   }
   if (reported < text.size()) on_text(text.substr(reported));

@@ -6,11 +6,13 @@
 
 #include <array>
 #include <cstdint>
+#include <limits>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "weft/io/json.h"
+#include "weft/models/tokenizer/settings.h"
 #include "weft/models/tokenizer/vocabulary.h"
 
 namespace weft::internal {
@@ -21,8 +23,8 @@ class AddedTokens {
   using OnText = absl::FunctionRef<void(std::string_view)>;
   using OnToken = absl::FunctionRef<void(int32_t)>;
 
-  // Reads the file's "added_tokens", and adds them to `vocabulary`.
-  AddedTokens(const Json& file, Vocabulary& vocabulary);
+  // Reads the file's "added_tokens" and those of the settings, and adds them to `vocabulary`.
+  AddedTokens(const Json& file, const TokenizerSettings& settings, Vocabulary& vocabulary);
 
   // Reports, in order, the tokens in `text` and the non-empty stretches between them.
   void Split(std::string_view text, OnText on_text, OnToken on_token) const;
@@ -33,6 +35,9 @@ class AddedTokens {
   // Finds the leftmost token, and of those the longest.
   class Trie {
    public:
+    // In place of an id: the token stays in the text, and no other is found inside it.
+    static constexpr int32_t kLeftAsText = std::numeric_limits<int32_t>::max();
+
     void Add(std::string_view token, int32_t id);
     void Split(std::string_view text, OnText on_text, OnToken on_token) const;
 

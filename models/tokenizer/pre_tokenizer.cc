@@ -25,7 +25,7 @@ Pattern ReadCuttingStep(const Json& step) {
 
 }  // namespace
 
-PreTokenizer::PreTokenizer(const Json& file) {
+PreTokenizer::PreTokenizer(const Json& file, const std::optional<Json>& add_prefix_space) {
   const std::vector<Json> steps = StepsOf(file, "pre_tokenizer", "pretokenizers");
   for (const Json& step : steps) {
     if (&step != &steps.back() || step["type"].AsString() != "ByteLevel") {
@@ -36,7 +36,12 @@ PreTokenizer::PreTokenizer(const Json& file) {
     file["pre_tokenizer"].Refuse("lacks a ByteLevel step, and weft supports only byte-level BPE");
   }
   byte_level_at_ = patterns_.size();
-  add_prefix_space_ = steps.back().Get<bool>("add_prefix_space");
+  add_prefix_space_ = add_prefix_space.value_or(steps.back()["add_prefix_space"]).AsBool();
+  if (add_prefix_space && add_prefix_space_ && byte_level_at_ > 0) {
+    add_prefix_space->Refuse(
+        "is true, which is ambiguous: tokenizer.json cuts the text first, so the space could go "
+        "before the text or before each piece");
+  }
   if (steps.back().Get<bool>("use_regex", true))
     patterns_.push_back(Pattern::Regex(kByteLevelWords));
 }

@@ -3,6 +3,7 @@
 #include <absl/functional/function_ref.h>
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,8 +17,8 @@ namespace weft::internal {
 // ByteLevel step.
 class PreTokenizer {
  public:
-  // Reads the file's "pre_tokenizer".
-  explicit PreTokenizer(const Json& file);
+  // Reads the file's "pre_tokenizer". `add_prefix_space`, if given, replaces ByteLevel's.
+  PreTokenizer(const Json& file, const std::optional<Json>& add_prefix_space);
 
   // One thread's working state.
   class Splitter {

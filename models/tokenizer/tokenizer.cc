@@ -1,6 +1,7 @@
 #include "weft/models/tokenizer/tokenizer.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "weft/base/error.h"
 #include "weft/io/file.h"
@@ -10,6 +11,7 @@
 #include "weft/models/tokenizer/bpe.h"
 #include "weft/models/tokenizer/options.h"
 #include "weft/models/tokenizer/pre_tokenizer.h"
+#include "weft/models/tokenizer/settings.h"
 #include "weft/models/tokenizer/vocabulary.h"
 
 namespace weft {
@@ -71,11 +73,11 @@ void CheckIsByteLevelBpe(const Json& file) {
 }  // namespace
 
 struct Tokenizer::Parts {
-  explicit Parts(const Json& file)
-      : pre_tokenizer(file),
+  Parts(const Json& file, const internal::TokenizerSettings& settings)
+      : pre_tokenizer(file, settings.add_prefix_space),
         vocabulary(file["model"]["vocab"]),
         bpe(file["model"], vocabulary),
-        added(file, vocabulary),
+        added(file, settings, vocabulary),
         surroundings(ReadPostProcessor(file, vocabulary.size())) {}
 
   internal::PreTokenizer pre_tokenizer;
@@ -86,13 +88,26 @@ struct Tokenizer::Parts {
 };
 
 Tokenizer Tokenizer::Load(const std::string& path) {
-  return FromJson(internal::ReadFile(path, internal::kMaxJsonBytes), path);
+  const auto beside = [&](const std::string& name) -> std::optional<std::string> {
+    const std::string other = std::filesystem::path(path).replace_filename(name);
+    if (std::filesystem::path(path).filename() != "tokenizer.json" || !internal::IsFile(other)) {
+      return std::nullopt;
+    }
+    return internal::ReadFile(other, internal::kMaxJsonBytes);
+  };
+  return FromJson(internal::ReadFile(path, internal::kMaxJsonBytes), path, beside);
 }
 
-Tokenizer Tokenizer::FromJson(std::string json, std::string_view source) {
+Tokenizer Tokenizer::FromJson(std::string json, std::string_view source, const FindFile& beside) {
   const Json file = Json::Parse(std::move(json), source);
   CheckIsByteLevelBpe(file);
-  return Tokenizer(std::make_shared<const Parts>(file));
+  const auto find = [&](const std::string& name) -> std::optional<Json> {
+    std::optional<std::string> text = beside ? beside(name) : std::nullopt;
+    if (!text) return std::nullopt;
+    return Json::Parse(*std::move(text),
+                       std::filesystem::path(source).replace_filename(name).string());
+  };
+  return Tokenizer(std::make_shared<const Parts>(file, internal::TokenizerSettings(file, find)));
 }
 
 std::vector<int64_t> Tokenizer::Encode(std::string_view text, Special special) const {
@@ -114,6 +129,19 @@ std::vector<int64_t> Tokenizer::Encode(std::string_view text, Special special) c
     std::ranges::copy(parts_->surroundings.after, std::back_inserter(ids));
   }
   return ids;
+}
+
+std::optional<std::string> Tokenizer::RepeatedBosWarning(std::span<const int64_t> ids,
+                                                         std::string_view what) const {
+  const auto& [before, after] = parts_->surroundings;
+  if (before.empty() || ids.size() <= before.size() + after.size() ||
+      ids[before.size()] != before.front()) {
+    return std::nullopt;
+  }
+  return fmt::format(
+      "warning: {} starts with {}, which the tokenizer adds too, so the model gets two "
+      "beginning-of-text (BOS) tokens; leave it out to get one",
+      what, internal::Quoted(Decode(ids.first(1))));
 }
 
 std::string Tokenizer::Decode(std::span<const int64_t> ids, Special special) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -12,21 +13,33 @@
 namespace weft {
 
 // A byte-level BPE tokenizer, as GPT-2, SmolLM2 and Llama 3 use. It gives the ids and the text
-// that Hugging Face's `tokenizers` gives. It is immutable, cheap to copy and safe to share between
+// that Hugging Face's libraries give. It is immutable, cheap to copy and safe to share between
 // threads.
 class Tokenizer {
  public:
   // Whether tokens such as a beginning-of-text marker take part.
   enum class Special : uint8_t { kWith, kWithout };
 
-  // Reads a tokenizer.json. An option that weft does not implement is refused by name.
+  // The text of a model's file, such as "tokenizer_config.json", if it has one.
+  using FindFile = std::function<std::optional<std::string>(const std::string& name)>;
+
+  // Reads a tokenizer.json and the settings beside it: tokenizer_config.json,
+  // special_tokens_map.json and added_tokens.json. A file of another name is read alone. An option
+  // that weft does not implement is refused by name.
   static Tokenizer Load(const std::string& path);
-  // The same from memory; `source` names it in messages.
-  static Tokenizer FromJson(std::string json, std::string_view source = "tokenizer.json");
+  // The same from memory; `source` names it in messages. Without `beside` there are no settings.
+  static Tokenizer FromJson(std::string json, std::string_view source = "tokenizer.json",
+                            const FindFile& beside = nullptr);
 
   // `text` must be UTF-8. kWith surrounds it with the tokens that the file asks for, if any.
-  // Special tokens spelled out in the text are recognised either way.
+  // Special tokens spelled out in the text are recognised either way, unless the settings have
+  // split_special_tokens.
   std::vector<int64_t> Encode(std::string_view text, Special special = Special::kWith) const;
+
+  // A warning if `ids`, which Encode gave with kWith, begin with two beginning-of-text tokens: the
+  // tokenizer's and the text's own. `what` names the text.
+  std::optional<std::string> RepeatedBosWarning(std::span<const int64_t> ids,
+                                                std::string_view what) const;
 
   // Bytes that do not form UTF-8 become U+FFFD. An id that has no token gives no text, since a
   // model's vocabulary may be padded.

@@ -1,6 +1,7 @@
 """Records what Hugging Face's `tokenizers` makes of difficult texts, for tests/models/tokenizer.
 
-With no options it trains tests/data/tiny_tokenizer and rewrites the answers beside the test.
+With no options it trains tests/data/tiny_tokenizer and rewrites the answers beside the test,
+those of transformers' AutoTokenizer with settings files included.
 For a wider comparison, write many random cases elsewhere and point the test there:
 
     record_tokenizers.py --random 5000 --sweep --out /tmp/answers
@@ -10,6 +11,8 @@ For a wider comparison, write many random cases elsewhere and point the test the
 import argparse
 import json
 import random
+import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +27,7 @@ from tokenizers import (
     trainers,
 )
 from tokenizers import pre_tokenizers as pre
+from transformers import AutoTokenizer
 
 ROOT = Path(__file__).resolve().parents[2]
 TINY = ROOT / "tests/data/tiny_tokenizer/tokenizer.json"
@@ -60,6 +64,44 @@ TEXTS = [
 
 FRAGMENTS = [" ", " ", "  ", "\n", "\r\n", "\t", "'s", "'LL", "'", "the", "in", "20", "7", "."]
 FRAGMENTS += ["<|endoftext|>", "<|begin|>", "<tag>", "<|", "é", "\u00a0", "\u180e", "\u0085"]
+
+
+SETTINGS_TEXTS = [
+    "The capital<|endoftext|>of France",
+    "<new>the<pad> <extra><new>s x<|begin|><tag><img>",
+    "there in the other",
+]
+GPT2, FAST = {"tokenizer_class": "GPT2Tokenizer"}, {"tokenizer_class": "PreTrainedTokenizerFast"}
+END = {"330": {"content": "<|endoftext|>", "special": True}}
+NEW = {"331": {"content": "<new>", "special": False}}
+OLDER_FILES = {
+    "special_tokens_map.json": {
+        "pad_token": {"content": "<pad>"},
+        "additional_special_tokens": ["<extra>"],
+    },
+    "added_tokens.json": {"<pad>": 332, "<new>": 331},
+}
+# The tokenizer, the model's type, tokenizer_config.json and any other files.
+SETTINGS: list[tuple[str, str, dict[str, Any], dict[str, Any]]] = [
+    ("tiny", "gpt2", {"added_tokens_decoder": END | NEW}, {}),
+    ("tiny", "llama", FAST | {"added_tokens_decoder": NEW}, {}),
+    ("tiny", "llama", {"added_tokens_decoder": {"400": NEW["331"], "5": {"content": "<img>"}}}, {}),
+    ("tiny", "gpt2", {"add_prefix_space": True}, {}),
+    ("tiny", "llama", GPT2 | {"add_prefix_space": True}, {}),
+    ("tiny", "llama", {"add_prefix_space": True}, {}),
+    ("tiny", "gpt2", FAST | {"add_prefix_space": True}, {}),
+    ("tiny", "gpt2", GPT2 | {"split_special_tokens": True, "added_tokens_decoder": END | NEW}, {}),
+    ("other_options", "llama", FAST | {"split_special_tokens": True}, {}),
+    ("tiny", "gpt2", {"img_token": "<img>", "pad_token": "<pad>", "unk_token": "the"}, {}),
+    ("tiny", "gpt2", {"additional_special_tokens": ["<extra>", "<new>"], "sep_token": ""}, {}),
+    ("tiny", "gpt2", {"extra_special_tokens": {"img_token": "<img>"}}, {}),
+    ("tiny", "gpt2", {"eos_token": {"__type": "AddedToken", "content": "<new>"}}, {}),
+    ("tiny", "gpt2", {"added_tokens_decoder": END | NEW, "pad_token": "<new>"}, {}),
+    ("tiny", "gpt2", {}, OLDER_FILES),
+    ("tiny", "gpt2", {"added_tokens_decoder": END}, OLDER_FILES),
+    ("tiny", "gpt2", {"add_bos_token": True, "clean_up_tokenization_spaces": True}, {}),
+    ("llama3_form", "gpt2", FAST | {"add_bos_token": False, "add_eos_token": True}, {}),
+]
 
 
 def train(words: pre.PreTokenizer, size: int) -> Tokenizer:
@@ -144,6 +186,18 @@ def answers(path: Path | str, texts: list[str], rng: random.Random) -> list[dict
     return cases
 
 
+def settings_answers(tokenizer: Path | str, files: dict[str, Any]) -> list[dict[str, Any]]:
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copyfile(tokenizer, Path(folder, "tokenizer.json"))
+        for name, contents in files.items():
+            Path(folder, name).write_text(json.dumps(contents))
+        loaded: Any = AutoTokenizer.from_pretrained(folder)
+    return [
+        {"text": text, "ids": ids, "plain": loaded.decode(ids, skip_special_tokens=True)}
+        for text, ids in zip(SETTINGS_TEXTS, loaded(SETTINGS_TEXTS).input_ids, strict=True)
+    ]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--random", type=int, default=20, help="random texts per tokenizer")
@@ -166,6 +220,14 @@ def main() -> None:
         swept = sweep() if options.sweep and name in ("llama3_form", "smollm2") else []
         lines = [json.dumps(case) + "\n" for case in answers(path, texts + swept, rng)]
         (options.out / f"{name}.jsonl").write_text("".join(lines))
+
+    lines = []
+    for name, model_type, config, others in SETTINGS:
+        beside = {"config.json": {"model_type": model_type}, "tokenizer_config.json": config}
+        beside |= others
+        case = {"tokenizer": name, "files": beside, "cases": settings_answers(files[name], beside)}
+        lines.append(json.dumps(case) + "\n")
+    (options.out / "settings.jsonl").write_text("".join(lines))
 
 
 if __name__ == "__main__":

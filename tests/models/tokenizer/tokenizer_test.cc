@@ -9,6 +9,7 @@
 #include "weft/io/utf8.h"
 #include "weft/tests/models/hub/real_hub.h"
 #include "weft/tests/support/expect.h"
+#include "weft/tests/support/files.h"
 
 namespace weft {
 namespace {
@@ -75,6 +76,66 @@ TEST_CASE("SmolLM2's tokenizer agrees with the reference") {
   CheckRecordedAnswers(
       testing::HubFileOrSkip("HuggingFaceTB/SmolLM2-135M-Instruct", "tokenizer.json"),
       "smollm2.jsonl");
+}
+
+// Loads a copy of the tokenizer.json at `path` from a folder that also has `files`.
+Tokenizer LoadBeside(const std::string& path, const Json& files) {
+  const std::filesystem::path folder = testing::ScratchFolder();
+  internal::WriteFile(folder / "tokenizer.json", internal::ReadFile(path, 1 << 20));
+  for (const auto& [name, json] : files.members()) internal::WriteFile(folder / name, json.Dump());
+  return Tokenizer::Load(folder / "tokenizer.json");
+}
+
+TEST_CASE("the settings beside a tokenizer.json give the ids that transformers gives") {
+  std::istringstream lines(internal::ReadText(AnswerFile("settings.jsonl"), 1 << 30));
+  int count = 0;
+  for (std::string line; std::getline(lines, line); ++count) {
+    const Json answers = Json::Parse(line, "settings.jsonl");
+    const auto name = answers.Get<std::string>("tokenizer");
+    INFO(name << " with " << answers["files"].Dump());
+    const Tokenizer tokenizer =
+        LoadBeside(name == "tiny" ? kTiny : AnswerFile(name + ".tokenizer.json"), answers["files"]);
+    for (const Json& answer : answers["cases"].items()) {
+      const auto ids = answer.Get<Ids>("ids");
+      CHECK(tokenizer.Encode(answer["text"].AsString()) == ids);
+      CHECK(tokenizer.Decode(ids, Tokenizer::Special::kWithout) == answer["plain"].AsString());
+    }
+  }
+  CHECK(count > 15);
+}
+
+TEST_CASE("a tokenizer setting that is not implemented, or is ambiguous, is refused by key") {
+  const auto refused = [](const std::string& path, const char* config, std::string_view key) {
+    const Json files = Json::Object().Set("tokenizer_config.json", Json::Parse(config, "config"));
+    ExpectError([&] { LoadBeside(path, files); }, {"tokenizer_config.json", key});
+  };
+  refused(kTiny, R"({"tokenizer_class": "LlamaTokenizerFast"})", "tokenizer_class");
+  refused(kTiny, R"({"auto_map": {"AutoTokenizer": ["a.B", null]}})", "auto_map");
+  refused(kTiny, R"({"fast_tokenizer_files": ["tokenizer.4.0.json"]})", "fast_tokenizer_files");
+  refused(kTiny, R"({"mask_token": {"content": "<m>", "lstrip": true}})", "mask_token.lstrip");
+  refused(kTiny, R"({"added_tokens_decoder": {"x": {"content": "<m>"}}})", "added_tokens_decoder");
+  refused(kTiny, R"({"split_special_tokens": "yes"})", "split_special_tokens");
+  refused(AnswerFile("llama3_form.tokenizer.json"),
+          R"({"tokenizer_class": "GPT2Tokenizer", "add_prefix_space": true})", "add_prefix_space");
+}
+
+TEST_CASE("the class GPT2Tokenizer keeps the steps of tokenizer.json") {
+  const std::string path = AnswerFile("llama3_form.tokenizer.json");
+  const Json config = Json::Object().Set("tokenizer_class", "GPT2Tokenizer");
+  const std::string text = "In 2024 it's\n\n1024";
+  CHECK(LoadBeside(path, Json::Object().Set("tokenizer_config.json", config)).Encode(text) ==
+        Tokenizer::Load(path).Encode(text));
+}
+
+TEST_CASE("a text that spells out the first token gets it twice, and a warning") {
+  const Tokenizer llama = Tokenizer::Load(AnswerFile("llama3_form.tokenizer.json"));
+  const int64_t begin = llama.IdOf("<|begin|>").value();
+  CHECK(llama.Encode("<|begin|>") == Ids{begin, begin});
+  CHECK(llama.RepeatedBosWarning(Ids{begin, begin}, "it").value().find("<|begin|>") !=
+        std::string::npos);
+  CHECK(!llama.RepeatedBosWarning(llama.Encode("a<|begin|>"), "it"));
+  CHECK(!llama.RepeatedBosWarning(llama.Encode(""), "it"));
+  CHECK(!Tokenizer::Load(kTiny).RepeatedBosWarning(Ids{330, 330}, "it"));
 }
 
 TEST_CASE("the streaming decoder holds back the start of a character") {
