@@ -30,5 +30,6 @@
 #include "weft/models/generate.h"
 #include "weft/models/tokenizer/tokenizer.h"
 #include "weft/models/training/trainer.h"
+#include "weft/models/weight_files.h"
 #include "weft/pipeline/pipe.h"
 #include "weft/pipeline/schedule/csv.h"

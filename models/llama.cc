@@ -35,7 +35,7 @@ class LlamaEmbedding : public nn::Sequential {
  public:
   explicit LlamaEmbedding(const ModelConfig& config) {
     Add<nn::Embedding>("tokens", config.vocabulary, config.width,
-                       nn::Init::Normal(config.init_deviation));
+                       nn::Init::Normal(config.init_deviation), config.padding_token);
   }
 };
 

@@ -109,18 +109,24 @@ void ReadGpt2(const Json& json, ModelConfig& config) {
 
 void ReadRope(const Json& json, ModelConfig& config) {
   config.rope_theta = PositiveOr(json, "rope_theta", 10000);
-  // As in transformers, the older key wins.
-  const Json* rope = json.Find(json.Has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+  // As in transformers, the older key wins unless it is empty.
+  const Json* rope = json.Find("rope_scaling");
+  if (rope == nullptr || rope->members().empty()) rope = json.Find("rope_parameters");
   if (rope == nullptr) return;
+  for (const auto& [key, value] : rope->members()) {
+    if (value.is_object()) RefuseOption(value, "; all blocks have the same rotary positions");
+  }
   config.rope_theta = PositiveOr(*rope, "rope_theta", config.rope_theta);
   Require(*rope, "partial_rotary_factor", 1);
   const Json* type = FindAny(*rope, {"rope_type", "type"});
   if (type == nullptr) Require(*rope, "factor", 1);
   if (type == nullptr || type->AsString() == "default") return;
   if (type->AsString() != "llama3") RefuseOption(*type, "; it has default and llama3");
+  constexpr std::string_view kOriginal = "original_max_position_embeddings";
   const ModelConfig::RopeScaling scaling = {
       Positive((*rope)["factor"]), Positive((*rope)["low_freq_factor"]),
-      Positive((*rope)["high_freq_factor"]), Size(*rope, {"original_max_position_embeddings"})};
+      Positive((*rope)["high_freq_factor"]),
+      SizeOr(json.Has(kOriginal) ? json : *rope, kOriginal, config.context)};
   if (scaling.high_frequency_factor <= scaling.low_frequency_factor) {
     (*rope)["high_freq_factor"].Refuse("must be above low_freq_factor");
   }
@@ -157,13 +163,23 @@ void ReadLlama(const Json& json, ModelConfig& config) {
   Require(json, "partial_rotary_factor", 1);
   Require(json, "rope_interleaved", false);
   ReadRope(json, config);
+  // As in PyTorch, a negative id counts from the end. One that names no row has nothing to keep.
+  const auto padding = json.Get<int64_t>("pad_token_id", config.vocabulary);
+  if (padding >= -config.vocabulary && padding < config.vocabulary) config.padding_token = padding;
 }
 
 // Options of any family that would change what the model computes.
 void RefuseOtherModels(const Json& json) {
   for (const char* key : {"add_cross_attention", "is_encoder_decoder"}) Require(json, key, false);
-  for (const char* key : {"quantization_config", "sliding_window", "auto_map"}) {
+  for (const char* key : {"quantization_config", "sliding_window", "attention_chunk_size",
+                          "auto_map", "configuration_files"}) {
     Require(json, key, nullptr);
+  }
+  Require(json, "num_kv_shared_layers", 0);
+  if (const Json* types = json.Find("layer_types")) {
+    for (const Json& type : types->items()) {
+      if (type.AsString() != "full_attention") RefuseOption(type, "; it has full_attention");
+    }
   }
   Require(json, "pruned_heads", Json::Object());
   Require(json, "is_causal", true);
@@ -175,6 +191,17 @@ void RefuseOtherModels(const Json& json) {
       }
     }
   }
+}
+
+std::string ReadWeightsFile(const Json& json) {
+  const Json* value = json.Find("transformers_weights");
+  if (value == nullptr) return "";
+  const std::string& file = value->AsString();
+  if (!file.ends_with(".safetensors") && !file.ends_with(".safetensors.index.json")) {
+    RefuseOption(*value, "; it reads only safetensors weights");
+  }
+  internal::CheckStaysInFolder(file, "config.json: transformers_weights");
+  return file;
 }
 
 std::string Llama3Preset(int width, int mlp_width, int blocks, int heads) {
@@ -201,15 +228,17 @@ ModelConfig ModelConfig::Parse(std::string text, std::string_view source) {
   config.json = internal::DecodeText(std::move(text), source);
   const Json json = Json::Parse(config.json, source);
   const std::string family = absl::AsciiStrToLower(json.Get<std::string>("model_type"));
-  if (family == "gpt2") {
-    ReadGpt2(json, config);
-  } else if (family == "llama") {
-    ReadLlama(json, config);
-  } else {
+  if (family != "gpt2" && family != "llama") {
     RefuseOption(json["model_type"], "; it has gpt2 and llama");
   }
-  RefuseOtherModels(json);
   config.vocabulary = Size(json, {"vocab_size"});
+  if (family == "gpt2") {
+    ReadGpt2(json, config);
+  } else {
+    ReadLlama(json, config);
+  }
+  RefuseOtherModels(json);
+  config.weights_file = ReadWeightsFile(json);
   config.init_deviation = PositiveOr(json, "initializer_range", 0.02);
   if (const Json* end = json.Find("eos_token_id")) {
     config.end_tokens =

@@ -46,6 +46,8 @@ struct ModelConfig {
   double embedding_dropout = 0, attention_dropout = 0, residual_dropout = 0;
   double init_deviation = 0.02;
   std::vector<int64_t> end_tokens;
+  std::optional<int64_t> padding_token;  // Llama's: its embedding gets no gradient from the lookup.
+  std::string weights_file;              // A safetensors file or index, if not the usual one.
   // The text that it was read from, to be saved beside new weights.
   std::string json;
 };

@@ -1,13 +1,17 @@
 // LanguageModel's view of Hugging Face's weight files.
 
+#include "weft/models/weight_files.h"
+
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_replace.h>
 
 #include <algorithm>
+#include <cstring>
 #include <map>
 #include <set>
 
 #include "weft/base/error.h"
+#include "weft/io/json.h"
 #include "weft/io/safetensors.h"
 #include "weft/kernels/kernels.h"
 #include "weft/models/architecture.h"
@@ -68,37 +72,58 @@ std::map<std::string, Shape> FlatShapes(nn::Module& model) {
   return shapes;
 }
 
-std::string FirstRow(const SafetensorsFolder& files, const SafetensorsEntry& matrix) {
-  std::string row(matrix.bytes / matrix.shape[0], '\0');
-  files.Read(matrix.name, matrix.shape, Box::Whole(matrix.shape.With(0, 1)), row.data());
-  return row;
+std::string_view WithoutPrefix(const Architecture::FileNames& names, std::string_view name) {
+  return name.substr(name.starts_with(names.prefix) ? names.prefix.size() : 0);
 }
 
-// Some files repeat a tied weight. Reading all of both would double the load, and heads that were
-// trained apart differ in every row.
-void CheckTiedHead(const SafetensorsFolder& files, const SafetensorsEntry& tokens) {
+const SafetensorsEntry* FindEntry(const SafetensorsFolder& files,
+                                  const Architecture::FileNames& names, const std::string& name) {
+  const SafetensorsEntry* entry = files.Find(name);
+  return entry != nullptr ? entry : files.Find(WithoutPrefix(names, name));
+}
+
+std::vector<double> ToDoubles(std::string_view bytes, DType dtype) {
+  std::vector<double> values(bytes.size() / SizeOf(dtype));
+  VisitDType(dtype, [&]<typename T>(T element) {
+    for (size_t i = 0; i < values.size(); ++i) {
+      std::memcpy(&element, bytes.data() + i * sizeof(T), sizeof(T));
+      values[i] = static_cast<double>(element);
+    }
+  });
+  return values;
+}
+
+// Whether the files hold a head that is no copy of the embedding. Any one element may differ.
+bool HasOwnHead(const SafetensorsFolder& files, const SafetensorsEntry& tokens) {
   const SafetensorsEntry* head = files.Find(kHeadInFiles);
-  if (head == nullptr || head == &tokens) return;
-  if (head->shape != tokens.shape ||
-      (head->dtype == tokens.dtype && FirstRow(files, *head) != FirstRow(files, tokens))) {
-    Fail("{}: {} differs from {}, but the config ties them; set tie_word_embeddings to false",
-         files.path(), head->name, tokens.name);
+  if (head == nullptr || head == &tokens) return false;
+  if (head->shape != tokens.shape || !head->dtype || !IsFloat(*head->dtype) || !tokens.dtype ||
+      !IsFloat(*tokens.dtype)) {
+    return true;
   }
+  constexpr int64_t kStep = kPieceBytes / sizeof(double);
+  const Shape flat = {tokens.shape.product()};
+  for (int64_t first = 0; first < flat[0]; first += kStep) {
+    const Box piece = {{first}, {std::min(kStep, flat[0] - first)}};
+    std::string a(piece.elements() * SizeOf(*head->dtype), '\0');
+    std::string b(piece.elements() * SizeOf(*tokens.dtype), '\0');
+    files.Read(head->name, flat, piece, a.data());
+    files.Read(tokens.name, flat, piece, b.data());
+    if (head->dtype == tokens.dtype && a == b) continue;
+    if (ToDoubles(a, *head->dtype) != ToDoubles(b, *tokens.dtype)) return true;
+  }
+  return false;
 }
 
 // The entry that holds each parameter, by the parameter's name.
 std::map<std::string, const SafetensorsEntry*> Match(LanguageModel& model,
                                                      const SafetensorsFolder& files) {
   const Architecture::FileNames names = internal::ArchitectureOf(model.config()).file_names();
-  const auto bare = [&](const std::string& name) {
-    return name.starts_with(names.prefix) ? name.substr(names.prefix.size()) : name;
-  };
   std::map<std::string, const SafetensorsEntry*> entries;
   std::set<std::string> used = {kHeadInFiles};
   for (const FileTensor& tensor : model.FileTensors()) {
     const bool tied = model.config().tied_head && tensor.parameter == kTokensParameter;
-    const SafetensorsEntry* entry = files.Find(tensor.name);
-    if (entry == nullptr) entry = files.Find(bare(tensor.name));
+    const SafetensorsEntry* entry = FindEntry(files, names, tensor.name);
     if (entry == nullptr && tied) entry = files.Find(kHeadInFiles);
     if (entry == nullptr) {
       Fail("{} has no tensor {}, which its config calls for", files.path(), tensor.name);
@@ -112,13 +137,18 @@ std::map<std::string, const SafetensorsEntry*> Match(LanguageModel& model,
       Fail("{}: {} is {}, and weft reads weights of F32, F64, BF16 and F16", path, entry->name,
            entry->dtype_name);
     }
-    if (tied) CheckTiedHead(files, *entry);
+    if (tied && HasOwnHead(files, *entry)) {
+      Fail(
+          "{}: {} differs from {}, but the config ties them; build the model from "
+          "ConfigForWeights, or set tie_word_embeddings to false",
+          files.path(), kHeadInFiles, entry->name);
+    }
     entries[tensor.parameter] = entry;
     used.insert(entry->name);
   }
   for (const std::string& name : files.names()) {
     if (!used.contains(name) &&
-        std::ranges::count(names.ignored, NumberedName(bare(name)).pattern) == 0) {
+        std::ranges::count(names.ignored, NumberedName(WithoutPrefix(names, name)).pattern) == 0) {
       Fail("{}: the model that the config describes has no place for the tensor {:?}",
            files.FileOf(name).path(), name);
     }
@@ -150,6 +180,19 @@ void ReadBox(const SafetensorsFolder& files, const SafetensorsEntry& entry, cons
 
 }  // namespace
 
+ModelConfig ConfigForWeights(ModelConfig config, const std::string& folder) {
+  if (!config.tied_head) return config;
+  const SafetensorsFolder files(folder, config.weights_file);
+  const Architecture::FileNames names = internal::ArchitectureOf(config).file_names();
+  const SafetensorsEntry* tokens = FindEntry(files, names, NameInFiles(names, kTokensParameter));
+  if (tokens == nullptr || !HasOwnHead(files, *tokens)) return config;
+  config.tied_head = false;
+  config.json =
+      internal::Json::Parse(config.json, "config.json").Set("tie_word_embeddings", false).Dump(2) +
+      "\n";
+  return config;
+}
+
 std::vector<FileTensor> LanguageModel::FileTensors() {
   const Architecture::FileNames names = internal::ArchitectureOf(config_).file_names();
   const std::map<std::string, Shape> flat = FlatShapes(*this);
@@ -165,11 +208,11 @@ std::vector<FileTensor> LanguageModel::FileTensors() {
 }
 
 void LanguageModel::CheckWeights(const std::string& folder) {
-  Match(*this, SafetensorsFolder(folder));
+  Match(*this, SafetensorsFolder(folder, config_.weights_file));
 }
 
 void LanguageModel::LoadWeights(const std::string& folder) {
-  const SafetensorsFolder files(folder);
+  const SafetensorsFolder files(folder, config_.weights_file);
   const std::map<std::string, const SafetensorsEntry*> entries = Match(*this, files);
   for (nn::Parameter* parameter : Parameters()) {
     parameter->Fill([&](const Box& box, const Tensor& shard) {

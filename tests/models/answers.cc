@@ -1,6 +1,7 @@
 #include "weft/tests/models/answers.h"
 
 #include <cmath>
+#include <cstring>
 
 #include "weft/io/safetensors.h"
 #include "weft/tests/support/expect.h"
@@ -40,6 +41,41 @@ std::string CopyOfModel(const std::string& name) {
   for (const auto& file : std::filesystem::directory_iterator("tests/data/" + name)) {
     internal::WriteFile(folder / file.path().filename(), internal::ReadFile(file.path(), 1 << 20));
   }
+  return folder;
+}
+
+std::string ChangedGpt2(const std::function<void(Weights&)>& change) {
+  std::string folder = CopyOfModel("tiny_gpt2");
+  const internal::SafetensorsFile file(folder + "/model.safetensors");
+  Weights weights;
+  for (const internal::SafetensorsEntry& entry : file.entries()) {
+    weights[entry.name] = {DType::kF32, entry.shape, std::string(entry.bytes, '\0')};
+    file.Read(entry.name, weights[entry.name].bytes.data());
+  }
+  change(weights);
+  std::vector<internal::SafetensorsWriter::Declaration> declared;
+  for (const auto& [name, stored] : weights) declared.push_back({name, stored.dtype, stored.shape});
+  internal::SafetensorsWriter writer(file.path(), declared);
+  for (const auto& [name, stored] : weights) {
+    writer.Append(name, stored.bytes.data(), std::ssize(stored.bytes));
+  }
+  writer.Commit();
+  return folder;
+}
+
+std::string VariantFolder(const std::string& name) {
+  if (name == "own_head") {
+    return ChangedGpt2([](Weights& weights) {
+      std::string& head = (weights["lm_head.weight"] = weights["transformer.wte.weight"]).bytes;
+      const float last = 3;
+      std::memcpy(&head[head.size() - sizeof(last)], &last, sizeof(last));
+    });
+  }
+  const internal::Json variant = ModelAnswers("variants")[name];
+  std::string folder = CopyOfModel(variant.Get<std::string>("model"));
+  internal::Json config = internal::Json::Load(folder + "/config.json");
+  for (const auto& [key, value] : variant["keys"].members()) config.Set(key, value);
+  internal::WriteFile(folder + "/config.json", config.Dump());
   return folder;
 }
 

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <functional>
+#include <map>
 #include <span>
 #include <string>
 
+#include "weft/base/dtype.h"
 #include "weft/io/json.h"
 
 namespace weft::testing {
@@ -18,5 +21,18 @@ void ExpectLogitsFile(const std::string& path, const internal::Json& answers, do
 
 // A scratch copy of a model of tests/data, to be damaged.
 std::string CopyOfModel(const std::string& name);
+
+struct Stored {
+  DType dtype;
+  Shape shape;
+  std::string bytes;
+};
+using Weights = std::map<std::string, Stored>;
+
+// A folder like tiny_gpt2 whose tensors `change` has altered.
+std::string ChangedGpt2(const std::function<void(Weights&)>& change);
+
+// The model of an entry of ModelAnswers("variants"), in a scratch folder.
+std::string VariantFolder(const std::string& name);
 
 }  // namespace weft::testing

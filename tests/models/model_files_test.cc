@@ -1,9 +1,10 @@
 #include <catch2/catch_test_macros.hpp>
-#include <map>
+#include <filesystem>
 
 #include "weft/comm/launch.h"
-#include "weft/io/safetensors.h"
+#include "weft/io/file.h"
 #include "weft/models/generate.h"
+#include "weft/models/weight_files.h"
 #include "weft/tests/models/answers.h"
 #include "weft/tests/support/expect.h"
 
@@ -11,7 +12,9 @@ namespace weft {
 namespace {
 
 using internal::Json;
+using testing::ChangedGpt2;
 using testing::ExpectError;
+using testing::Weights;
 
 Json TinyConfig(const std::string& model) {
   return Json::Load("tests/data/" + model + "/config.json");
@@ -19,33 +22,6 @@ Json TinyConfig(const std::string& model) {
 
 ModelConfig ParseWith(const std::string& model, const std::string& key, const std::string& value) {
   return ModelConfig::Parse(TinyConfig(model).Set(key, Json::Parse(value, "value")).Dump());
-}
-
-struct Stored {
-  DType dtype;
-  Shape shape;
-  std::string bytes;
-};
-using Weights = std::map<std::string, Stored>;
-
-// A folder like tiny_gpt2 whose tensors `change` has altered.
-std::string ChangedGpt2(const std::function<void(Weights&)>& change) {
-  std::string folder = testing::CopyOfModel("tiny_gpt2");
-  const internal::SafetensorsFile file(folder + "/model.safetensors");
-  Weights weights;
-  for (const internal::SafetensorsEntry& entry : file.entries()) {
-    weights[entry.name] = {DType::kF32, entry.shape, std::string(entry.bytes, '\0')};
-    file.Read(entry.name, weights[entry.name].bytes.data());
-  }
-  change(weights);
-  std::vector<internal::SafetensorsWriter::Declaration> declared;
-  for (const auto& [name, stored] : weights) declared.push_back({name, stored.dtype, stored.shape});
-  internal::SafetensorsWriter writer(file.path(), declared);
-  for (const auto& [name, stored] : weights) {
-    writer.Append(name, stored.bytes.data(), std::ssize(stored.bytes));
-  }
-  writer.Commit();
-  return folder;
 }
 
 TEST_CASE("the presets have their published parameter counts") {
@@ -75,6 +51,13 @@ TEST_CASE("an option that is not implemented, or makes no sense, is refused by n
       {"tiny_llama", "rope_parameters", R"({"rope_type": "llama3"})"},
       {"tiny_llama", "partial_rotary_factor", "0.5"},
       {"tiny_llama", "sliding_window", "16"},
+      {"tiny_llama", "attention_chunk_size", "16"},
+      {"tiny_llama", "layer_types", R"(["full_attention", "sliding_attention"])"},
+      {"tiny_llama", "rope_parameters", R"({"full_attention": {"rope_theta": 5}})"},
+      {"tiny_llama", "configuration_files", R"(["config.4.0.json"])"},
+      {"tiny_llama", "transformers_weights", R"("adapter_model.bin")"},
+      {"tiny_llama", "transformers_weights", R"("../model.safetensors")"},
+      {"tiny_llama", "rms_norm_eps", "Infinity"},
       {"tiny_llama", "quantization_config", R"({"bits": 4})"},
       {"tiny_llama", "num_key_value_heads", "2"},
       {"tiny_llama", "head_dim", "5"},
@@ -89,7 +72,7 @@ TEST_CASE("an old config, with a byte order mark and CRLF, reads like a new one"
       "\xEF\xBB\xBF"
       R"({"model_type": "llama", "vocab_size": 9, "hidden_size": 8, "intermediate_size": 3,)"
       "\r\n"
-      R"("num_hidden_layers": 1, "num_attention_heads": 2, "rope_theta": 500.0, "new_key": 1,
+      R"("num_hidden_layers": 1, "num_attention_heads": 2, "rope_theta": 500.0, "new_key": NaN,
       "eos_token_id": [1, 2], "rope_scaling": {"type": "llama3", "factor": 8, "low_freq_factor": 1,
       "high_freq_factor": 4, "original_max_position_embeddings": 16}})");
   CHECK(config.rope_theta == 500);
@@ -134,9 +117,37 @@ TEST_CASE("weights that do not fit the config are named") {
   refused(
       [](Weights& weights) {
         weights["lm_head.weight"] = weights["transformer.wte.weight"];
-        weights["lm_head.weight"].bytes[0] ^= 1;
+        weights["lm_head.weight"].bytes.back() ^= 1;
       },
-      {"lm_head.weight", "tie_word_embeddings"});
+      {"lm_head.weight", "wte.weight", "tie_word_embeddings"});
+}
+
+TEST_CASE("a stored head in another dtype stays tied only if its values are the embedding's") {
+  const auto stays_tied = [](double added) {
+    const std::string folder = ChangedGpt2([&](Weights& weights) {
+      const testing::Stored& tokens = weights["transformer.wte.weight"];
+      const auto* first = reinterpret_cast<const float*>(tokens.bytes.data());
+      std::vector<double> values(first, first + tokens.shape.product());
+      values[1000] += added;
+      weights["lm_head.weight"] = {DType::kF64, tokens.shape,
+                                   std::string(reinterpret_cast<const char*>(values.data()),
+                                               values.size() * sizeof(double))};
+    });
+    return ModelConfig::Parse(ConfigForWeights(ModelConfig::Load(folder), folder).json).tied_head;
+  };
+  CHECK(stays_tied(0));
+  CHECK(!stays_tied(0.001));
+}
+
+TEST_CASE("the weights are read from the file that transformers_weights names") {
+  for (const auto& [name, file] : {std::pair{"tiny_gpt2", "model.safetensors"},
+                                   std::pair{"tiny_llama", "model.safetensors.index.json"}}) {
+    const std::string folder = testing::CopyOfModel(name), other = std::string("other.") + file;
+    std::filesystem::rename(folder + "/" + file, fmt::format("{}/{}", folder, other));
+    internal::WriteFile(folder + "/model.safetensors", "stale");
+    LanguageModel model(ParseWith(name, "transformers_weights", Json(other).Dump()));
+    CHECK_NOTHROW(model.CheckWeights(folder));
+  }
 }
 
 }  // namespace

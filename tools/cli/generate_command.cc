@@ -10,8 +10,10 @@
 #include "weft/io/json.h"
 #include "weft/io/safetensors.h"
 #include "weft/models/generate.h"
+#include "weft/models/generation_config.h"
 #include "weft/models/hub/model_files.h"
 #include "weft/models/tokenizer/tokenizer.h"
+#include "weft/models/weight_files.h"
 #include "weft/tools/cli/commands.h"
 #include "weft/tools/cli/run_options.h"
 
@@ -24,7 +26,8 @@ using Clock = std::chrono::steady_clock;
 struct Flags {
   std::string model, mesh = "tp=1", prompt, logits_path;
   GenerateOptions options;
-  bool ignore_end = false, json = false;
+  bool ignore_end = false, ignore_generation_config = false, json = false;
+  bool chose_sampling = false;
   RunOptions run;
 };
 
@@ -100,14 +103,24 @@ class Transcript {
   Clock::time_point started_, first_, last_;
 };
 
+void NoteOnGeneration(std::string_view text) {
+  if (IsPrintingProcess()) fmt::print(stderr, "weft: {}\n", text);
+}
+
 // Chat models list the tokens that end a turn in generation_config.json alone.
-std::vector<int64_t> EndTokens(internal::ModelFiles& files, const ModelConfig& config) {
-  const std::optional<std::string> path = files.Find("generation_config.json");
-  if (!path) return config.end_tokens;
-  const Json settings = Json::Load(*path);
-  const Json* end = settings.Find("eos_token_id");
-  if (end == nullptr) return config.end_tokens;
-  return end->is_array() ? end->As<std::vector<int64_t>>() : std::vector{end->AsInt()};
+void ApplyGenerationConfig(internal::ModelFiles& files, Flags& flags) {
+  const std::optional<std::string> own = files.Find("generation_config.json");
+  const std::string path = own ? *own : files.Get("config.json");
+  const internal::GenerationConfig settings(Json::Load(path));
+  if (!flags.ignore_end) flags.options.end_tokens = settings.EndTokens();
+  if (flags.ignore_generation_config) return;
+  settings.CheckSupported(!flags.options.sampling.greedy());
+  if (const std::string asked = settings.DescribeSampling();
+      !asked.empty() && !flags.chose_sampling) {
+    NoteOnGeneration(fmt::format(
+        "{} has {}, but generation is greedy unless --temperature, --top-k or --top-p is given",
+        path, asked));
+  }
 }
 
 std::vector<DeviceMesh> OneMeshPerStage(const DeviceMesh& mesh) {
@@ -135,16 +148,25 @@ void RunGenerate(Flags& flags) {
 
   // Whatever can be wrong with the input is found before the weights are fetched or a rank starts.
   internal::ModelFiles files(flags.model);
-  const ModelConfig config = ModelConfig::Load(files.Get("config.json"));
-  const Tokenizer tokenizer = Tokenizer::Load(files.Get("tokenizer.json"));
+  ModelConfig config = ModelConfig::Load(files.Get("config.json"));
+  const std::string tokenizer_path = files.Get("tokenizer.json");
+  const Tokenizer tokenizer = Tokenizer::FromJson(
+      internal::ReadFile(tokenizer_path, internal::kMaxJsonBytes), tokenizer_path,
+      [&](const std::string& name) { return files.FindText(name); });
   const std::vector<int64_t> prompt = tokenizer.Encode(flags.prompt);
-  if (!flags.ignore_end) flags.options.end_tokens = EndTokens(files, config);
+  ApplyGenerationConfig(files, flags);
   CheckGeneration(config, prompt, flags.options);
   const std::vector<DeviceMesh> stages = OneMeshPerStage(mesh);
-  LanguageModel outline(config, dtype);
-  outline.StageCuts(static_cast<int>(stages.size()));
-  const std::string weights = files.WeightsFolder();
-  outline.CheckWeights(weights);
+  LanguageModel(config, dtype).StageCuts(static_cast<int>(stages.size()));
+  const std::string weights = files.WeightsFolder(config.weights_file);
+  const bool tied = config.tied_head;
+  config = ConfigForWeights(config, weights);
+  LanguageModel(config, dtype).CheckWeights(weights);
+  if (config.tied_head != tied) NoteOnGeneration(internal::kUntiedHeadNote);
+  if (const std::optional<std::string> warning =
+          tokenizer.RepeatedBosWarning(prompt, "the prompt")) {
+    NoteOnGeneration(*warning);
+  }
 
   std::unique_ptr<internal::SafetensorsWriter> logits_file;
   if (!flags.logits_path.empty() && IsPrintingProcess()) {
@@ -193,11 +215,15 @@ void AddGenerateCommand(Command weft) {
       .Option("--top-k", sampling.top_k, "Sample among this many likeliest tokens")
       .Option("--top-p", sampling.top_p, "Sample among the likeliest tokens that hold this share")
       .Option("--ignore-eos", flags->ignore_end, "Go on past an end-of-text token")
+      .Option("--ignore-generation-config", flags->ignore_generation_config,
+              "Use only the end tokens of the model's generation settings")
       .Option("--logits", flags->logits_path, "Save the prompt's logits to this safetensors file")
       .Option("--json", flags->json, "Print the ids, the text and the timings as JSON");
   flags->run.AddTo(command);
   command.Action([command, flags] {
-    if (!command.Given("--temperature") && (command.Given("--top-k") || command.Given("--top-p"))) {
+    flags->chose_sampling =
+        command.Given("--temperature") || command.Given("--top-k") || command.Given("--top-p");
+    if (flags->chose_sampling && !command.Given("--temperature")) {
       flags->options.sampling.temperature = 1;
     }
     RunGenerate(*flags);

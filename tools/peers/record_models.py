@@ -7,11 +7,13 @@ hub's models instead.
 import argparse
 import json
 import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import torch
 from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -22,6 +24,7 @@ TOKENIZER = DATA / "tiny_tokenizer/tokenizer.json"
 
 PROMPT = "The capital of France is"
 NEW_TOKENS = 12
+PAD = 260
 REAL = {
     "distilgpt2": "distilbert/distilgpt2",
     "gpt2": "openai-community/gpt2",
@@ -79,6 +82,25 @@ TINY: dict[str, dict[str, Any]] = {
     },
 }
 
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "factor": 4.0,
+    "low_freq_factor": 0.25,
+    "high_freq_factor": 2.0,
+}
+# A tiny model, and the keys that are set in its config.json.
+VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
+    "empty_rope_scaling": ("tiny_llama", {"rope_scaling": {}}),
+    "outer_original_context": ("tiny_llama", {"original_max_position_embeddings": 8}),
+    "no_original_context": ("tiny_llama", {"rope_scaling": LLAMA3_ROPE}),
+    # The recorded batch has this token.
+    "padding": ("tiny_llama", {"pad_token_id": PAD}),
+    "negative_padding": ("tiny_llama", {"pad_token_id": PAD - 331}),
+    "tied_padding": ("biased_llama", {"pad_token_id": PAD}),
+    "gpt2_padding": ("tiny_gpt2", {"pad_token_id": PAD}),
+    "own_head": ("tiny_gpt2", {}),
+}
+
 
 def make_tiny(name: str) -> Path:
     """Saves a model whose biases and norms are random too, so that none can be dropped unseen."""
@@ -132,6 +154,24 @@ def record(source: str, tokenizer: Tokenizer, stride: int, gradients: bool) -> d
     return answers
 
 
+def record_variant(name: str, tokenizer: Tokenizer) -> dict[str, Any]:
+    """own_head stores a head that differs from the tied embedding in its last element alone."""
+    model, keys = VARIANTS[name]
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(shutil.copytree(DATA / model, Path(scratch, model)))
+        config = json.loads((folder / "config.json").read_text())
+        (folder / "config.json").write_text(json.dumps(config | keys))
+        if name == "own_head":
+            weights = load_file(folder / "model.safetensors")
+            weights["lm_head.weight"] = weights["transformer.wte.weight"].clone()
+            weights["lm_head.weight"][-1, -1] = 3
+            save_file(weights, folder / "model.safetensors", {"format": "pt"})
+        answers = record(str(folder), tokenizer, stride=55, gradients=True)
+    norms = answers["grad_norms"].items()
+    answers["grad_norms"] = {key: norm for key, norm in norms if "embed" in key or "wte" in key}
+    return {"model": model, "keys": keys} | answers
+
+
 def save(name: str, answers: dict[str, Any]) -> None:
     ANSWERS.mkdir(parents=True, exist_ok=True)
     lines = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in answers.items())
@@ -149,6 +189,7 @@ def main() -> None:
         tokenizer = Tokenizer.from_file(str(TOKENIZER))
         for name in TINY:
             save(name, record(str(make_tiny(name)), tokenizer, stride=5, gradients=True))
+        save("variants", {name: record_variant(name, tokenizer) for name in VARIANTS})
 
 
 if __name__ == "__main__":

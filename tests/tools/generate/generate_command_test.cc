@@ -68,6 +68,66 @@ TEST_CASE("people get the prompt and its continuation, without the end token") {
         prompt + answers.Get<std::string>("text") + "\n");
 }
 
+TEST_CASE("generation_config.json replaces the config's end tokens even if it names none") {
+  const std::string folder = testing::CopyOfModel("tiny_gpt2");
+  const Json answers = testing::ModelAnswers("tiny_gpt2");
+  internal::WriteFile(
+      folder + "/config.json",
+      Json::Load(folder + "/config.json").Set("eos_token_id", answers["ids"][0]).Dump());
+  const auto count = [&] {
+    const Arguments arguments = {"--model",  folder, "--prompt", answers["prompt"].AsString(),
+                                 "--tokens", "3",    "--json"};
+    return Json::Parse(Generate(arguments).out, "stdout")["ids"].size();
+  };
+  CHECK(count() == 1);
+  internal::WriteFile(folder + "/generation_config.json", "{}");
+  CHECK(count() == 3);
+}
+
+TEST_CASE("a generation setting that would choose other tokens is named") {
+  const std::string folder = testing::CopyOfModel("tiny_gpt2");
+  const auto with = [&](const char* settings, const Arguments& extra = {}) {
+    internal::WriteFile(folder + "/generation_config.json", settings);
+    Arguments arguments = {"--model", folder, "--prompt", "The"};
+    arguments.insert(arguments.end(), extra.begin(), extra.end());
+    return arguments;
+  };
+  CheckRefused(with(R"({"repetition_penalty": 1.3})"), "repetition_penalty");
+  CheckRefused(with(R"({"suppress_tokens": [3]})"), "suppress_tokens");
+  CheckRefused(with(R"({"min_p": 0.1})", {"--temperature", "1"}), "min_p");
+  CHECK(Generate(with(R"({"num_beams": 4})", {"--ignore-generation-config"})).status == 0);
+  CHECK(Generate(with(R"({"repetition_penalty": 1.0, "min_p": 0.1})")).status == 0);
+  CHECK_THAT(Generate(with(R"({"do_sample": true, "top_p": 0.9})")).err,
+             Catch::Matchers::ContainsSubstring("do_sample true, top_p 0.9"));
+}
+
+TEST_CASE("a stored head with values of its own is used, though the config ties it") {
+  const Json answers = testing::ModelAnswers("variants")["own_head"];
+  const std::string logits = testing::ScratchFolder() / "logits.safetensors";
+  const testing::CommandResult result =
+      Generate({"--model", testing::VariantFolder("own_head"), "--mesh", "pp=2,tp=2", "--prompt",
+                answers["prompt"].AsString(), "--logits", logits});
+  REQUIRE(result.status == 0);
+  CHECK_THAT(result.err, Catch::Matchers::ContainsSubstring("lm_head.weight"));
+  testing::ExpectLogitsFile(logits, answers, 5e-5);
+}
+
+TEST_CASE("the prompt is tokenized with the model's settings, and a second BOS is warned of") {
+  const std::string folder = testing::CopyOfModel("tiny_gpt2");
+  Json tokenizer = Json::Load(folder + "/tokenizer.json");
+  tokenizer.Set("post_processor", Json::Parse(R"({"type": "TemplateProcessing",
+      "single": [{"SpecialToken": {"id": "<|endoftext|>"}}, {"Sequence": {"id": "A"}}],
+      "special_tokens": {"<|endoftext|>": {"ids": [330]}}})",
+                                              "template"));
+  internal::WriteFile(folder + "/tokenizer.json", tokenizer.Dump());
+  internal::WriteFile(folder + "/tokenizer_config.json", R"({"add_prefix_space": true})");
+  const testing::CommandResult result =
+      Generate({"--model", folder, "--prompt", "<|endoftext|>the", "--json"});
+  const std::vector<int> expected = {330, 330, tokenizer["model"]["vocab"].Get<int>("Ġthe")};
+  CHECK(Json::Parse(result.out, "stdout")["prompt_ids"] == expected);
+  CHECK_THAT(result.err, Catch::Matchers::ContainsSubstring("two beginning-of-text"));
+}
+
 TEST_CASE("top-p alone samples at temperature 1") {
   const auto text = [](const Arguments& extra) {
     Arguments arguments = {"--model", kGpt2, "--prompt", "The", "--top-p", "0.95"};
