@@ -9,14 +9,20 @@
 #include "weft/io/file.h"
 #include "weft/io/json.h"
 #include "weft/models/hub/model_files.h"
+#include "weft/models/weight_files.h"
 
 namespace weft::internal {
 namespace {
 
+constexpr const char* kTokenizerSettingsFiles[] = {"tokenizer_config.json",
+                                                   "special_tokens_map.json", "added_tokens.json"};
+constexpr char kTokenizerSettingsRecord[] = "tokenizer-settings";
+
 // Weights that weft cannot read count too: their owner does not mean to start from random ones.
 bool HoldsWeights(const std::string& folder) {
-  constexpr std::string_view kEndings[] = {".safetensors", ".index.json", ".bin", ".pt",     ".pth",
-                                           ".ckpt",        ".gguf",       ".h5",  ".msgpack"};
+  constexpr std::string_view kEndings[] = {".safetensors", ".index.json", ".bin",  ".pt",
+                                           ".pth",         ".ckpt",       ".gguf", ".h5",
+                                           ".msgpack",     ".distcp"};
   std::error_code error;
   for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
     const std::string name = absl::AsciiStrToLower(entry.path().filename().string());
@@ -32,6 +38,12 @@ ModelFiles FilesAround(const std::string& model) {
     Fail("cannot read {}: there is no such file", model);
   }
   return ModelFiles(IsFile(model) ? ParentFolder(model) : model);
+}
+
+// Whether `config` is `original` with its head untied.
+bool IsUntiedFrom(const std::string& config, const std::string& original) {
+  return Json::Parse(config, TrainingFiles::kConfig) ==
+         Json::Parse(original, TrainingFiles::kConfig).Set("tie_word_embeddings", false);
 }
 
 }  // namespace
@@ -55,18 +67,73 @@ TrainingFiles TrainingFiles::Find(const Request& request) {
     Fail("{} has no {}: name one with --tokenizer", tokenizer_files.name(), kTokenizer);
   found.tokenizer_source = add(kTokenizer, *tokenizer);
 
+  const auto add_if_present = [&](ModelFiles& from, const std::string& name) {
+    if (const std::optional<std::string> path = from.Find(name)) add(name, *path);
+  };
+  // The settings in a folder are those of its tokenizer.json, and of no other file.
+  if (std::filesystem::path(*tokenizer).filename() == kTokenizer) {
+    for (const char* name : kTokenizerSettingsFiles) add_if_present(tokenizer_files, name);
+  }
   if (request.companions) {
-    const auto add_if_present = [&](ModelFiles& from, const std::string& name) {
-      if (const std::optional<std::string> path = from.Find(name)) add(name, *path);
-    };
     add_if_present(files, "generation_config.json");
-    add_if_present(tokenizer_files, "tokenizer_config.json");
-    add_if_present(tokenizer_files, "special_tokens_map.json");
     add_if_present(tokenizer_files, "chat_template.jinja");
   }
   const bool bare = IsFile(model) || (IsFolder(model) && !HoldsWeights(model));
-  if (request.weights && !bare) found.weights_folder = files.WeightsFolder();
+  if (request.weights && !bare) {
+    const ModelConfig config = found.Config();
+    found.weights_folder = files.WeightsFolder(config.weights_file);
+    if (const ModelConfig actual = ConfigForWeights(config, *found.weights_folder);
+        actual.tied_head != config.tied_head) {
+      found.texts[kConfig] = actual.json;
+      found.notes.emplace_back(kUntiedHeadNote);
+    }
+  }
   return found;
+}
+
+TrainingFiles TrainingFiles::FromCheckpoint(std::map<std::string, std::string> texts,
+                                            const Metadata& metadata, const std::string& folder) {
+  TrainingFiles files;
+  files.texts = std::move(texts);
+  for (const char* name : {kConfig, kTokenizer}) {
+    if (!files.texts.contains(name)) Fail("cannot resume from {}: it has no {}", folder, name);
+  }
+  files.tokenizer_settings = metadata.contains(kTokenizerSettingsRecord);
+  return files;
+}
+
+void TrainingFiles::Inherit(const TrainingFiles& checkpoint) {
+  // The weights that untied the head are not read again.
+  if (IsUntiedFrom(checkpoint.texts.at(kConfig), texts.at(kConfig))) {
+    texts[kConfig] = checkpoint.texts.at(kConfig);
+  }
+  const bool same_tokenizer = checkpoint.texts.at(kTokenizer) == texts.at(kTokenizer);
+  if (same_tokenizer) tokenizer_settings = checkpoint.tokenizer_settings;
+  for (const auto& [name, text] : checkpoint.texts) {
+    const bool is_setting = std::ranges::count(kTokenizerSettingsFiles, name) != 0;
+    if (is_setting && !same_tokenizer) continue;
+    // A file that the model lacks stays the checkpoint's.
+    const bool differs = texts.try_emplace(name, text).first->second != text;
+    if (differs && (is_setting || name == kConfig || name == kTokenizer)) {
+      notes.push_back(fmt::format("the {} in use is not the checkpoint's", name));
+    }
+  }
+}
+
+void TrainingFiles::Record(Metadata& metadata) const {
+  if (tokenizer_settings) metadata[kTokenizerSettingsRecord] = "true";
+}
+
+ModelConfig TrainingFiles::Config() const {
+  return ModelConfig::Parse(texts.at(kConfig), config_source);
+}
+
+Tokenizer TrainingFiles::MakeTokenizer() const {
+  const auto beside = [&](const std::string& name) -> std::optional<std::string> {
+    if (!tokenizer_settings || !texts.contains(name)) return std::nullopt;
+    return texts.at(name);
+  };
+  return Tokenizer::FromJson(texts.at(kTokenizer), tokenizer_source, beside);
 }
 
 }  // namespace weft::internal
