@@ -30,6 +30,14 @@ Descriptor OpenToRead(const std::string& path, int flags, struct stat& status) {
   return fd;
 }
 
+// In a process that was started with a standard stream closed, a new file takes its descriptor, and
+// would receive all that is printed.
+Descriptor OpenToWrite(const std::string& path, int flags) {
+  Descriptor fd(open(path.c_str(), O_WRONLY | O_CLOEXEC | flags, 0666));
+  if (fd.get() < 0 || fd.get() > STDERR_FILENO) return fd;
+  return Descriptor(fcntl(fd.get(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+}
+
 // Some file systems cannot sync folders, and say so with EINVAL.
 bool Sync(const Descriptor& fd) { return fsync(fd.get()) == 0 || errno == EINVAL; }
 
@@ -74,16 +82,15 @@ AtomicFile::AtomicFile(std::string path) : path_(std::move(path)), target_(path_
   struct stat status = {};
   const bool exists = stat(path_.c_str(), &status) == 0;
   if (exists && !S_ISREG(status.st_mode)) {
-    fd_ = Descriptor(open(path_.c_str(), O_WRONLY | O_CLOEXEC));
+    fd_ = OpenToWrite(path_, 0);
     if (fd_.get() < 0) Fail("cannot write {}: {}", path_, SystemError());
     return;
   }
   if (char resolved[PATH_MAX]; realpath(path_.c_str(), resolved) != nullptr) target_ = resolved;
   for (int attempt = 0; fd_.get() < 0; ++attempt) {
     temporary_ = fmt::format("{}/.weft-{}-{}.tmp", ParentFolder(target_), getpid(), attempt);
-    const int fd = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (fd < 0 && errno != EEXIST) Fail("cannot write {}: {}", path_, SystemError());
-    fd_ = Descriptor(fd);
+    fd_ = OpenToWrite(temporary_, O_CREAT | O_EXCL);
+    if (fd_.get() < 0 && errno != EEXIST) Fail("cannot write {}: {}", path_, SystemError());
   }
   if (exists) fchmod(fd_.get(), status.st_mode & 0777);  // A private file stays private.
 }

@@ -36,7 +36,9 @@ class Lister {
     const double state =
         4.0 * SizeOf(Widened(base.options.dtype)) * static_cast<double>(outline.ParameterCount());
     const int64_t layers = base.config.blocks + 2;
-    for (const int pp : Divisors(space.devices, std::min<int64_t>(layers, kMaxThreadRanks))) {
+    const int64_t most_pp =
+        std::min<int64_t>({layers, kMaxThreadRanks, kMaxStageRanks / space.devices});
+    for (const int pp : Divisors(space.devices, most_pp)) {
       for (const ScheduleKind kind : Schedules(pp)) {
         const int64_t stages = Stages(pp, kind);
         if (stages > layers || cuts_.contains(stages)) continue;

@@ -82,6 +82,10 @@ void CheckJob(const ModelJob& job) {
          kMaxBlockPasses / job.config.blocks, job.generates() ? "new tokens" : "microbatches",
          job.BlockPasses() / job.config.blocks);
   }
+  if (const int pp = job.SizeOfAxis("pp"); job.mesh.size() > kMaxStageRanks / pp) {
+    Fail("a plan with pp={} has at most {} ranks, not {}: the limit on pp times the ranks is {}",
+         pp, kMaxStageRanks / pp, job.mesh.size(), kMaxStageRanks);
+  }
   if (job.LocalRows() * options.sequence > kMaxLocalTokens) {
     Fail("a plan gives a rank at most {} tokens at once, not {}: use more microbatches",
          kMaxLocalTokens, job.LocalRows() * options.sequence);

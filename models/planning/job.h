@@ -11,6 +11,8 @@ namespace weft::internal {
 
 // A trace grows with blocks times passes, where a pass is a microbatch or a generated token.
 inline constexpr int64_t kMaxBlockPasses = 1 << 16;
+// The size of pp times the number of ranks: each traced rank holds the meshes of all stages.
+inline constexpr int64_t kMaxStageRanks = 1 << 24;
 // Of one microbatch on one rank.
 inline constexpr int64_t kMaxLocalTokens = 1 << 24;
 

@@ -24,24 +24,27 @@ void Measure(const MeasureFlags& flags) {
   const int ranks = process.launched ? process.count : flags.ranks;
   if (ranks < 2) Fail("--ranks must be 2 or more, to measure the link between them, not {}", ranks);
   if (flags.memory_bytes < 0) Fail("--memory-bytes cannot be {}", flags.memory_bytes);
+  flags.run.CheckOutputs({{"--out", flags.out}}, {});
   std::optional<internal::AtomicFile> file;
   if (!flags.out.empty() && IsPrintingProcess()) file.emplace(flags.out);
 
   Cluster cluster;
-  flags.run.Run(DeviceMesh{{"ranks", ranks}}, [&](World& world) {
+  const auto measure = [&](World& world) {
     if (world.default_device() != DeviceKind::kCpu && flags.memory_bytes == 0) {
       Fail("give the memory of one GPU with --memory-bytes");
     }
     const Cluster measured = MeasureCluster(world);
     if (world.rank() == 0) cluster = measured;
-  });
+  };
+  flags.run.Run(DeviceMesh{{"ranks", ranks}}, measure, [](Facts& facts) { facts.erase("--out"); });
   if (!IsPrintingProcess()) return;
   if (flags.memory_bytes > 0) cluster.memory_bytes = flags.memory_bytes;
   cluster.dtype = flags.run.FloatDType();
+  if (file) {
+    file->Append(cluster.ToJson() + "\n");
+    file->Commit();
+  }
   fmt::print("{}\n", cluster.ToJson());
-  if (!file) return;
-  file->Append(cluster.ToJson() + "\n");
-  file->Commit();
 }
 
 }  // namespace

@@ -1,29 +1,24 @@
 #include "weft/tools/cli/command.h"
 
-#include <CLI/CLI.hpp>
-#include <cstdio>
+#include <fmt/ranges.h>
 
-#include "weft/base/error.h"
+#include <CLI/CLI.hpp>
+#include <cmath>
+
 #include "weft/tools/cli/report_error.h"
 #include "weft/tools/cli/run_cli.h"
+#include "weft/tools/cli/standard_streams.h"
+#include "weft/tools/numbers/parse_number.h"
 
 namespace weft::cli {
 namespace {
 
-// CLI11 would cut a value such as "[8, 16]:[Shard(0)]" into a list at its commas. So an argument in
-// brackets ends in this mark while it is parsed.
+// CLI11 would cut a value such as "[8, 16]:[Shard(0)]" into a list at its commas, and would take
+// the next argument for the value of "--lr=". So those end in this mark while they are parsed.
 constexpr char kKeepWhole = '\x1f';
 
 std::string Unmark(std::string value) {
-  if (value.ends_with(std::string{']', kKeepWhole})) value.pop_back();
-  return value;
-}
-
-// CLI11 would read 0100 as an octal number.
-std::string DropLeadingZeros(std::string value) {
-  while (value.size() > 1 && value[0] == '0' && value[1] >= '0' && value[1] <= '9') {
-    value.erase(0, 1);
-  }
+  if (value.ends_with(kKeepWhole)) value.pop_back();
   return value;
 }
 
@@ -32,22 +27,64 @@ std::vector<std::string> MarkedArguments(int argc, char** argv) {
   std::vector<std::string> arguments;
   for (int i = argc - 1; i > 0; --i) {
     std::string& argument = arguments.emplace_back(argv[i]);
-    if (argument.ends_with(']')) argument += kKeepWhole;
+    if (argument.ends_with(']') || argument.ends_with('=')) argument += kKeepWhole;
   }
   return arguments;
 }
 
-template <typename T>
-CLI::Option* Declare(CLI::App& app, const std::string& name, T& value, const std::string& help) {
-  if constexpr (std::is_same_v<T, bool>) {
-    return app.add_flag(name, value, help);
-  } else if constexpr (std::is_same_v<T, std::vector<std::string>>) {
-    return app.add_option(name, value, help)->transform(Unmark);
-  } else {
-    CLI::Option* option = app.add_option(name, value, help)->transform(Unmark);
-    if constexpr (std::is_integral_v<T>) option->transform(DropLeadingZeros);
-    return value == T{} ? option : option->capture_default_str();
+// An unset shell variable leaves an empty value, or without quotes lets the next flag move up.
+std::string ReadWord(const CLI::App& app, const std::string& name, const std::string& marked) {
+  std::string text = Unmark(marked);
+  if (text.empty()) Fail("{} needs a value, but was given the empty text \"\"", name);
+  if (text.starts_with("--") &&
+      app.get_option_no_throw(text.substr(0, text.find('='))) != nullptr) {
+    Fail("{} needs a value, but is followed by the flag {}", name, text);
   }
+  return text;
+}
+
+template <typename T>
+T ReadNumber(const std::string& name, const std::string& text) {
+  const std::optional<T> number = internal::ParseNumber<T>(text);
+  if (number && !std::isnan(*number)) return *number;
+  if constexpr (std::is_integral_v<T>) {
+    const std::optional<double> real = internal::ParseNumber<double>(text);
+    if (real && text.find_first_not_of("+-0123456789") == std::string::npos) {
+      Fail("{} cannot be {}: it is too {}", name, text, *real > 0 ? "large" : "small");
+    }
+    Fail("{} must be a whole number in plain digits, not {:?}", name, text);
+  }
+  Fail("{} must be a number such as 0.001 or 1e-3, not {:?}", name, text);
+}
+
+template <typename T>
+void Declare(CLI::App& app, const std::string& name, T& value, const std::string& help) {
+  constexpr bool kIsList = std::is_same_v<T, std::vector<std::string>>;
+  const auto read = [&app, name, &value](const std::vector<std::string>& words) {
+    if constexpr (kIsList) {
+      for (const std::string& word : words) value.push_back(ReadWord(app, name, word));
+    } else if constexpr (std::is_same_v<T, std::string>) {
+      value = ReadWord(app, name, words[0]);
+    } else {
+      value = ReadNumber<T>(name, ReadWord(app, name, words[0]));
+    }
+    return true;
+  };
+  CLI::Option* option = app.add_option(name, CLI::callback_t(read), help)
+                            ->type_name(std::is_integral_v<T>         ? "INT"
+                                        : std::is_floating_point_v<T> ? "FLOAT"
+                                                                      : "TEXT");
+  // A flag that has swallowed the next one is the cause, and the missing flag only its effect.
+  option->callback_priority(CLI::CallbackPriority::PreRequirementsCheck);
+  if constexpr (kIsList) {
+    option->expected(1, -1)->allow_extra_args();
+  } else if (value != T{}) {
+    option->default_str(fmt::to_string(value));
+  }
+}
+
+void Declare(CLI::App& app, const std::string& name, bool& value, const std::string& help) {
+  app.add_flag(name, value, help);
 }
 
 std::string Explain(const CLI::ParseError& error, const CLI::App& app) {
@@ -61,26 +98,53 @@ std::string Explain(const CLI::ParseError& error, const CLI::App& app) {
     }
     if (level->get_subcommands().empty()) break;
   }
-  return fmt::format("{}; see {} --help", error.what(), command);
+  std::string cause = error.what();
+  std::erase(cause, kKeepWhole);
+  return fmt::format("{}; see {} --help", cause, command);
+}
+
+void ParseAndRun(CLI::App& app, int argc, char** argv) {
+  try {
+    app.parse(MarkedArguments(argc, argv));
+  } catch (const CLI::Success& success) {
+    app.exit(success);
+  } catch (const CLI::ParseError& error) {
+    Fail("{}", Explain(error, app));
+  }
+  if (!FlushStandardStreams()) FailRun("cannot write to standard output");
 }
 
 }  // namespace
 
+struct Command::State {
+  std::vector<Command> subcommands;
+  std::map<std::string, std::function<std::string()>> values;
+  std::function<int(const Error&)> report = ReportOwnError;
+};
+
+Command::Command(CLI::App* app) : app_(app), state_(std::make_shared<State>()) {}
+
 Command Command::Subcommand(const std::string& name, const std::string& summary,
                             const std::string& example) {
   app_->require_subcommand(1);
-  return Command(app_->add_subcommand(name, summary)->footer("Example:\n  " + example));
+  return state_->subcommands.emplace_back(
+      app_->add_subcommand(name, summary)->footer("Example:\n  " + example));
 }
 
 template <typename T>
 Command& Command::Option(const std::string& name, T& value, const std::string& help) {
   Declare(*app_, name, value, help);
+  state_->values[name] = [&value] {
+    if constexpr (std::is_same_v<T, std::string>) return fmt::format("{:?}", value);
+    return fmt::format("{}", value);
+  };
   return *this;
 }
 
 template <typename T>
 Command& Command::Required(const std::string& name, T& value, const std::string& help) {
-  Declare(*app_, name, value, help)->required();
+  Option(name, value, help);
+  app_->get_option(name)->required();
   return *this;
 }
 
@@ -96,29 +160,47 @@ WEFT_OPTION_TYPE(std::string);
 WEFT_OPTION_TYPE(std::vector<std::string>);
 #undef WEFT_OPTION_TYPE
 
+std::string Command::name() const {
+  std::string name = app_->get_name();
+  for (const CLI::App* level = app_->get_parent(); level != nullptr; level = level->get_parent()) {
+    name.insert(0, level->get_name() + " ");
+  }
+  return name;
+}
+
 bool Command::Given(const std::string& name) const { return app_->count(name) > 0; }
+
+std::map<std::string, std::string> Command::Values() const {
+  std::map<std::string, std::string> values;
+  for (const auto& [name, value] : state_->values) values[name] = value();
+  return values;
+}
 
 void Command::Action(std::function<void()> action) { app_->callback(std::move(action)); }
 
+void Command::SetErrorReporter(std::function<int(const Error&)> report) {
+  state_->report = std::move(report);
+}
+
+int Command::Report(const Error& error) const {
+  for (const Command& subcommand : state_->subcommands) {
+    if (subcommand.app_->parsed()) return subcommand.Report(error);
+  }
+  return state_->report(error);
+}
+
 int RunCli(int argc, char** argv, const std::string& version, void (*add_commands)(Command)) {
+  PrepareStandardStreams();
   CLI::App app("Distributed tensors: run sharded models, and see what a sharding costs.", "weft");
   app.set_version_flag("--version", version);
   app.get_formatter()->enable_footer_formatting(false);
-  add_commands(Command(&app));
+  const Command weft(&app);
+  add_commands(weft);
   try {
-    app.parse(MarkedArguments(argc, argv));
-    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
-      FailRun("cannot write to standard output");
-    }
+    ParseAndRun(app, argc, argv);
     return 0;
-  } catch (const CLI::Success& success) {
-    return app.exit(success);
-  } catch (const CLI::ParseError& error) {
-    return ReportError(Explain(error, app), 2);
-  } catch (const Error& error) {
-    return ReportError(error.what(), error.kind() == Error::Kind::kBadInput ? 2 : 1);
-  } catch (const std::exception& error) {
-    return ReportError(error.what(), 1);
+  } catch (const std::exception&) {
+    return weft.Report(CurrentError());
   }
 }
 

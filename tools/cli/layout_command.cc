@@ -61,9 +61,10 @@ void AddLayoutCommand(Command weft) {
       .Option("--dtype", flags->dtype, "The element type, for sizes in bytes")
       .Option("--json", flags->json, "Print JSON")
       .Action([flags] {
-        const DeviceMesh mesh = DeviceMesh::Parse(flags->mesh);
-        const Spec spec(mesh, ParseShape(flags->shape), ParsePlacements(flags->placements),
-                        ParseDType(flags->dtype));
+        const DeviceMesh mesh = ParseFlag("--mesh", flags->mesh, DeviceMesh::Parse);
+        const Spec spec(mesh, ParseFlag("--shape", flags->shape, ParseShape),
+                        ParseFlag("--placements", flags->placements, ParsePlacements),
+                        ParseFlag("--dtype", flags->dtype, ParseDType));
         std::vector<int> ranks(mesh.ranks().begin(), mesh.ranks().end());
         std::sort(ranks.begin(), ranks.end());
         flags->json ? PrintJson(spec, ranks) : PrintForPeople(spec, ranks);

@@ -1,5 +1,3 @@
-#include <csignal>
-
 #include "weft/tools/cli/commands.h"
 #include "weft/tools/cli/run_cli.h"
 #include "weft/tools/cli/version.h"
@@ -25,7 +23,5 @@ void AddCommands(Command weft) {
 }  // namespace weft::cli
 
 int main(int argc, char** argv) {
-  // A limit on file size then makes the write fail, with a message, as a full disk does.
-  std::signal(SIGXFSZ, SIG_IGN);
   return weft::cli::RunCli(argc, argv, weft::cli::kVersion, weft::cli::AddCommands);
 }

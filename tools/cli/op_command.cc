@@ -35,7 +35,7 @@ struct InputText {
 
 InputText ParseInput(const std::string& text, const DeviceMesh& mesh) {
   const std::vector<std::string_view> fields = absl::StrSplit(text, ':');
-  if (fields.size() > 3) Fail("--in {:?} is not SHAPE:PLACEMENTS or SHAPE:PLACEMENTS:DTYPE", text);
+  if (fields.size() > 3) Fail("{:?} is not SHAPE:PLACEMENTS or SHAPE:PLACEMENTS:DTYPE", text);
   InputText input = {ParseShape(fields[0]), Placements(mesh.ndim(), Replicate())};
   if (fields.size() > 1) input.placements = ParsePlacements(fields[1]);
   if (fields.size() > 2) input.dtype = ParseDType(absl::StripAsciiWhitespace(fields[2]));
@@ -60,13 +60,14 @@ class OpCall {
       : options_(options),
         op_(op_table::FindOp(options.name)),
         settings_(op_.name(), op_.keys, options.settings),
-        mesh_(DeviceMesh::Parse(options.mesh)),
+        mesh_(ParseFlag("--mesh", options.mesh, DeviceMesh::Parse)),
         loaded_(options.load) {
     op_.CheckInputCount(static_cast<int>(options.inputs.size()));
     std::vector<InputText> texts;
     std::vector<Spec> guesses;
     for (const std::string& text : options.inputs) {
-      const InputText& input = texts.emplace_back(ParseInput(text, mesh_));
+      const InputText& input = texts.emplace_back(
+          ParseFlag("--in", text, [&](const std::string& in) { return ParseInput(in, mesh_); }));
       const std::optional<DType> stored = loaded_.DTypeOf(fmt::format("in{}", guesses.size()));
       guesses.emplace_back(mesh_, input.shape, Placements(mesh_.ndim(), Replicate()),
                            input.dtype.value_or(stored.value_or(DType::kF32)));
@@ -188,12 +189,17 @@ void RunOpCommand(const Options& options) {
   if (!options.run && !(options.load.empty() && options.save.empty())) {
     Fail("--load and --save need --run");
   }
+  options.run_options.CheckOutputs({{"--save", options.save}}, {{"--load", options.load}});
   const OpCall call(options);
   OpRecord record;
   if (options.run) {
-    options.run_options.Run(call.mesh(), [&](World& world) {
+    const auto run = [&](World& world) {
       OpRecord own = call.Run(world);
       if (world.rank() == 0) record = std::move(own);
+    };
+    options.run_options.Run(call.mesh(), run, [&](Facts& facts) {
+      facts["--save"] = Presence(options.save);
+      if (!options.load.empty()) facts["--load"] = ContentsOfFile(options.load);
     });
   } else {
     const std::span<const int> ranks = call.mesh().ranks();

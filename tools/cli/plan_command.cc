@@ -56,9 +56,6 @@ void CheckCombination(const PlanFlags& flags, const Command& command) {
   if (command.Given("--microbatches") && flags.options.microbatches < 1) {
     Fail("--microbatches must be 1 or more, not {}", flags.options.microbatches);
   }
-  if (flags.html.empty()) refuse({"--html"}, "needs the name of a file");
-  if (flags.trace.empty()) refuse({"--trace"}, "needs the name of a file");
-  if (flags.trace == flags.html) refuse({"--trace"}, "and --html name the same file");
 }
 
 // A file or folder of the same name comes first.
@@ -86,7 +83,8 @@ ModelJob MakeJob(const PlanFlags& flags, const Command& command, const Cluster& 
                   .options = flags.options,
                   .new_tokens = flags.inference ? flags.tokens : 0};
   TrainerOptions& options = job.options;
-  options.dtype = command.Given("--dtype") ? ParseDType(flags.dtype) : cluster.dtype;
+  options.dtype =
+      command.Given("--dtype") ? ParseFlag("--dtype", flags.dtype, ParseDType) : cluster.dtype;
   options.schedule = ParseScheduleKind(flags.schedule);
   job.config = LoadConfig(flags.model);
   job.config.SetDropout(flags.dropout);
@@ -106,6 +104,8 @@ ModelJob MakeJob(const PlanFlags& flags, const Command& command, const Cluster& 
 
 void RunPlan(const PlanFlags& flags, const Command& command) {
   CheckCombination(flags, command);
+  CheckOutputPaths({{"--html", flags.html}, {"--trace", flags.trace}},
+                   {{"--model", flags.model}, {"--cluster", flags.cluster}});
   const bool needs_folder =
       PresetNamed(flags.model).has_value() || (flags.inference && internal::IsFile(flags.model));
   const PlanSubject subject = {flags.model, flags.cluster, Cluster::Load(flags.cluster),

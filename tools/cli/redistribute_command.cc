@@ -141,11 +141,12 @@ Measured Execute(const Spec& from, const Spec& to, const RunOptions& options) {
 
 void Redistribute(const RedistributeFlags& flags) {
   flags.run_options.Check();
-  const DeviceMesh mesh = DeviceMesh::Parse(flags.mesh);
-  const Spec from(mesh, ParseShape(flags.shape), ParsePlacements(flags.from),
-                  flags.run_options.dtype());
-  const Spec to(flags.to_mesh.empty() ? mesh : DeviceMesh::Parse(flags.to_mesh), from.shape(),
-                ParsePlacements(flags.to), from.dtype());
+  const DeviceMesh mesh = ParseFlag("--mesh", flags.mesh, DeviceMesh::Parse);
+  const Spec from(mesh, ParseFlag("--shape", flags.shape, ParseShape),
+                  ParseFlag("--from", flags.from, ParsePlacements), flags.run_options.dtype());
+  const Spec to(
+      flags.to_mesh.empty() ? mesh : ParseFlag("--to-mesh", flags.to_mesh, DeviceMesh::Parse),
+      from.shape(), ParseFlag("--to", flags.to, ParsePlacements), from.dtype());
   const std::vector<Step> steps = internal::PlanRedistribution(from, to);
   const int64_t elements = internal::ElementsReceived(steps), peak = PeakBytes(from, to, steps);
   const Measured measured = flags.run ? Execute(from, to, flags.run_options) : Measured();

@@ -1,22 +1,81 @@
 #include "weft/tools/cli/report_error.h"
 
-#include <fmt/format.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include <chrono>
+#include <climits>
 #include <cstdio>
+#include <new>
+#include <stdexcept>
 #include <thread>
 
+#include "weft/base/text.h"
 #include "weft/comm/launch.h"
+#include "weft/tools/cli/standard_streams.h"
 
 namespace weft::cli {
+namespace {
 
-int ReportError(std::string_view message, int status) {
+Error OutOfMemory() {
+  rlimit limit = {};
+  const bool limited = getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+  const double bytes = limited ? static_cast<double>(limit.rlim_cur)
+                               : static_cast<double>(sysconf(_SC_PHYS_PAGES)) * getpagesize();
+  return {Error::Kind::kRunFailed,
+          fmt::format("out of host memory: {} {}", limited ? "ulimit -v allows" : "this host has",
+                      internal::FormatBytes(bytes))};
+}
+
+// If process 0 fails too, it says why, and the launcher ends the others while they wait here.
+void LetFirstProcessSpeak() {
   std::fflush(stdout);
-  // If process 0 fails too, it says why, and the launcher ends the others while they wait here.
-  // This also covers errors from before a launch, when processes cannot talk.
   if (ThisProcess().rank != 0) std::this_thread::sleep_for(std::chrono::seconds(10));
-  fmt::print(stderr, "weft: {}\n", message);
-  return status;
+}
+
+int Say(std::string_view message, Error::Kind kind) {
+  Note(message);
+  FlushStandardStreams();
+  return kind == Error::Kind::kBadInput ? 2 : 1;
+}
+
+}  // namespace
+
+Error CurrentError() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return error;
+  } catch (const std::bad_alloc&) {
+    return OutOfMemory();
+  } catch (const std::length_error&) {  // A container was asked for more than any memory holds.
+    return OutOfMemory();
+  } catch (const std::exception& error) {
+    return {Error::Kind::kRunFailed,
+            std::ferror(stdout) != 0 ? "cannot write to standard output" : error.what()};
+  }
+}
+
+int ReportOwnError(const Error& error) {
+  LetFirstProcessSpeak();
+  return ReportOwnErrorAtOnce(error);
+}
+
+int ReportOwnErrorAtOnce(const Error& error) {
+  const ProcessInfo process = ThisProcess();
+  if (process.count == 1) return Say(error.what(), error.kind());
+  return Say(fmt::format("rank {} on {}: {}", process.rank, HostName(), error.what()),
+             error.kind());
+}
+
+int ReportSharedError(const Error& error) {
+  LetFirstProcessSpeak();
+  return Say(error.what(), error.kind());
+}
+
+std::string HostName() {
+  char name[HOST_NAME_MAX + 1] = {};
+  return gethostname(name, HOST_NAME_MAX) == 0 ? name : "an unnamed host";
 }
 
 }  // namespace weft::cli

@@ -6,12 +6,14 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
-#include <optional>
+#include <utility>
 
 #include "weft/base/error.h"
-#include "weft/dtensor/cost/chrome_trace.h"
-#include "weft/io/file.h"
 #include "weft/kernels/cuda_device.h"
+#include "weft/tools/cli/report_error.h"
+#include "weft/tools/cli/standard_streams.h"
+#include "weft/tools/cli/trace_file.h"
+#include "weft/tools/cli/version.h"
 
 namespace weft::cli {
 namespace {
@@ -35,10 +37,12 @@ void RunOptions::AddTo(Command& command) {
       .Option("--seed", seed_, "Seed of all random numbers")
       .Option("--timeout", timeout_seconds_, "The most seconds that a rank waits for another")
       .Option("--trace", trace_path_, "Write what each rank did to this file, for Perfetto");
+  command.SetErrorReporter([this](const Error& error) { return Report(error); });
+  command_ = command;
 }
 
 DType RunOptions::dtype(DType fallback) const {
-  return dtype_.empty() ? fallback : ParseDType(dtype_);
+  return dtype_.empty() ? fallback : ParseFlag("--dtype", dtype_, ParseDType);
 }
 
 DType RunOptions::FloatDType() const {
@@ -54,9 +58,9 @@ DeviceKind RunOptions::ChooseDevice(int ranks) const {
   const auto gpus = std::ssize(FindGpus().names);
   const bool enough = gpus >= RanksOnThisHost(ranks);
   if (IsPrintingProcess()) {
-    fmt::print(stderr, "weft: running {} rank{} on {} ({} GPU{} found)\n", ranks,
-               ranks == 1 ? "" : "s", enough ? DeviceKind::kCuda : DeviceKind::kCpu,
-               gpus == 0 ? "no" : std::to_string(gpus), gpus > 1 ? "s" : "");
+    Note(fmt::format("running {} rank{} on {} ({} GPU{} found)", ranks, ranks == 1 ? "" : "s",
+                     enough ? DeviceKind::kCuda : DeviceKind::kCpu,
+                     gpus == 0 ? "no" : std::to_string(gpus), gpus > 1 ? "s" : ""));
   }
   return enough ? DeviceKind::kCuda : DeviceKind::kCpu;
 }
@@ -91,23 +95,63 @@ LaunchOptions RunOptions::For(const DeviceMesh& mesh) const {
           .timeout_seconds = timeout_seconds_};
 }
 
-void RunOptions::Run(const DeviceMesh& mesh, const std::function<void(World&)>& program) const {
-  LaunchOptions options = For(mesh);
-  Trace trace;
-  // Opened first, so that a bad path does not cost a run.
-  std::optional<internal::AtomicFile> file;
-  if (!trace_path_.empty()) options.trace = &trace;
-  if (!trace_path_.empty() && IsPrintingProcess()) file.emplace(trace_path_);
-  Launch(options, program);
-  if (!file) return;
-  WriteChromeTrace(trace, [&](std::string_view piece) { file->Append(piece); });
-  file->Commit();
+void RunOptions::CheckOutputs(std::vector<FlagPath> outputs,
+                              const std::vector<FlagPath>& inputs) const {
+  outputs.push_back({"--trace", trace_path_});
+  CheckOutputPaths(outputs, inputs);
+}
+
+Facts RunOptions::FactsOfFlags(const LaunchOptions& options) const {
+  Facts facts = command_->Values();  // NOLINT(bugprone-unchecked-optional-access): AddTo set it.
+  facts[kCommandFact] = command_->name();  // NOLINT(bugprone-unchecked-optional-access)
+  facts["the version"] = kVersion;
+  facts["--device"] = format_as(options.device);
+  facts["--dtype"] = format_as(dtype());
+  facts["--trace"] = Presence(trace_path_);
+  for (const char* flag : {"--threads", "--timeout", "--json"}) facts.erase(flag);
+  return facts;
+}
+
+void RunOptions::Run(const DeviceMesh& mesh, const std::function<void(World&)>& program,
+                     const std::function<void(Facts&)>& describe) const {
+  const LaunchOptions options = For(mesh);
+  std::optional<Facts> facts;
+  if (ThisProcess().count > 1) {
+    facts = FactsOfFlags(options);
+    if (describe) describe(*facts);
+  }
+  CheckOutputs({}, {});
+  TraceFile trace(trace_path_);
+  stage_ = Stage::kAlone;
+  trace.Launch(options, [&](World& world) {
+    try {
+      if (facts) {
+        stage_ = Stage::kTogether;
+        processes_.Compare(world, *facts);
+      }
+      trace.Record(world, program);
+    } catch (const std::exception&) {
+      throw CurrentError();  // The other ranks get only its words.
+    }
+  });
+  stage_ = Stage::kAlone;
+  trace.Write();
+}
+
+int RunOptions::Report(const Error& error) const {
+  if (stage_ == Stage::kTogether) return ReportSharedError(processes_.WithHosts(error));
+  if (stage_ == Stage::kBeforeLaunch && ThisProcess().count > 1) {
+    if (const std::optional<Error> shared = processes_.Share(error)) {
+      return ReportSharedError(*shared);
+    }
+  }
+  return ReportOwnError(error);
 }
 
 bool IsPrintingProcess() { return ThisProcess().rank == 0; }
 
 DeviceMesh ParseModelMesh(const std::string& text) {
-  DeviceMesh mesh = DeviceMesh::Parse(text);
+  DeviceMesh mesh = ParseFlag("--mesh", text, DeviceMesh::Parse);
   for (const MeshAxis& axis : mesh.axes()) {
     if (axis.name != "pp" && axis.name != "dp" && axis.name != "fsdp" && axis.name != "tp") {
       Fail("mesh {} has an axis {:?}, but models know only pp, dp, fsdp and tp", mesh, axis.name);

@@ -1,5 +1,4 @@
 #include <absl/strings/ascii.h>
-#include <absl/strings/numbers.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
 #include <sys/ioctl.h>
@@ -17,6 +16,7 @@
 #include "weft/tools/cli/commands.h"
 #include "weft/tools/cli/schedule_drawing.h"
 #include "weft/tools/cli/table.h"
+#include "weft/tools/numbers/parse_number.h"
 
 namespace weft::cli {
 namespace {
@@ -32,17 +32,22 @@ ScheduleCosts ParseCosts(std::string_view text) {
   constexpr std::array<std::string_view, 5> kKeys = {"f", "i", "w", "b", "hop"};
   constexpr double kLeast = 1e-12, kMost = 1e12;
   std::array<std::optional<double>, kKeys.size()> given;
+  std::vector<std::string_view> items;
+  if (!text.empty()) items = absl::StrSplit(text, ',');
+  // In "F=1,5" and "1,5" the comma may be meant as a decimal point.
+  const bool bare = text.find('=') == text.npos && items.size() != 2;
   size_t position = 0;
-  for (const std::string_view item : absl::StrSplit(text, ',', absl::SkipWhitespace())) {
+  for (const std::string_view item : items) {
     const size_t equals = item.find('=');
-    if (equals != item.npos) {
+    if (!bare) {
       const auto key = absl::AsciiStrToLower(absl::StripAsciiWhitespace(item.substr(0, equals)));
       position = std::ranges::find(kKeys, key) - kKeys.begin();
     }
-    double value = 0;
-    if (position >= kKeys.size() || !absl::SimpleAtod(item.substr(equals + 1), &value)) {
-      Fail("--cost: cannot read {:?}; write any of F=1,I=1,W=1,B=2,hop=0", item);
+    const std::optional<double> number = internal::ParseNumber<double>(item.substr(equals + 1));
+    if (position >= kKeys.size() || !number) {
+      Fail("--cost: cannot read {:?} in {:?}; write any of F=1,I=1.5,W=1,B=2,hop=0", item, text);
     }
+    const double value = *number;
     if (value != 0 && !(value >= kLeast && value <= kMost)) {
       Fail("--cost: {:?} must be 0 or between {} and {}", item, kLeast, kMost);
     }

@@ -6,14 +6,19 @@
 #include <csignal>
 #include <cstdint>
 #include <ctime>
+#include <initializer_list>
 
 namespace weft::cli {
 namespace {
 
-// In milliseconds; 0 until a signal comes. A handler can reach nothing but a global.
-std::atomic<int64_t> first_signal_time = 0;
+// A handler can reach nothing but globals.
+std::atomic<bool> stop_requested = false;
+std::atomic<int64_t> first_signal_time = 0;  // In milliseconds; 0 until an interrupt comes.
 
-void OnSignal(int signal) {
+void OnWarning(int) { stop_requested = true; }
+
+void OnInterrupt(int signal) {
+  stop_requested = true;
   timespec now = {};
   clock_gettime(CLOCK_MONOTONIC, &now);
   const int64_t time = 1 + now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
@@ -28,13 +33,18 @@ void OnSignal(int signal) {
 
 void CatchStopSignals() {
   struct sigaction action = {};
-  action.sa_handler = OnSignal;
+  action.sa_handler = OnInterrupt;
   action.sa_flags = SA_RESTART;
   sigaction(SIGINT, &action, nullptr);
   sigaction(SIGTERM, &action, nullptr);
-  std::signal(SIGPIPE, SIG_IGN);
+  action.sa_handler = OnWarning;
+  for (const int signal : {SIGHUP, SIGUSR1, SIGUSR2, SIGXCPU}) {
+    struct sigaction before = {};
+    sigaction(signal, nullptr, &before);
+    if (before.sa_handler != SIG_IGN) sigaction(signal, &action, nullptr);  // Ignored under nohup.
+  }
 }
 
-bool StopRequested() { return first_signal_time != 0; }
+bool StopRequested() { return stop_requested; }
 
 }  // namespace weft::cli

@@ -2,8 +2,9 @@
 
 namespace weft::cli {
 
-// From now on, Ctrl-C and SIGTERM only ask the program to stop. Another, a second or more after the
-// first, ends it at once. Writing to a closed pipe is an error, and no longer ends it.
+// From now on, Ctrl-C and SIGTERM only ask the program to stop. Another of them, a second or more
+// after the first, ends it at once. A hang-up and the warnings of job schedulers (SIGUSR1, SIGUSR2
+// and SIGXCPU) also ask it to stop, however often they come, unless they were being ignored.
 void CatchStopSignals();
 
 // Whether one has come. Any thread may ask.

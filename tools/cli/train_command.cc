@@ -1,16 +1,18 @@
 #include <algorithm>
-#include <atomic>
-#include <cstdio>
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
 
 #include "weft/base/error.h"
 #include "weft/base/text.h"
+#include "weft/io/file.h"
 #include "weft/io/json.h"
+#include "weft/io/safetensors.h"
 #include "weft/models/training/training_run.h"
 #include "weft/tools/cli/commands.h"
 #include "weft/tools/cli/run_options.h"
+#include "weft/tools/cli/standard_streams.h"
 #include "weft/tools/cli/stop_signal.h"
 
 namespace weft::cli {
@@ -35,13 +37,9 @@ class ProgressPrinter {
   ProgressPrinter(const TrainArguments& arguments, const TrainerOptions& options)
       : arguments_(arguments), tokens_(static_cast<double>(options.batch * options.sequence)) {}
 
-  void Print(const StepReport& report) {
-    const std::string line = arguments_.json ? JsonLine(report) : TextLine(report);
-    if (std::fputs(line.c_str(), stdout) < 0 || std::fflush(stdout) != 0) lost_ = true;
+  void Show(const StepReport& report) {
+    Print(arguments_.json ? JsonLine(report) : TextLine(report));
   }
-
-  // Whether a line could not be written, as when the reader of a pipe has gone. For any rank.
-  bool lost() const { return lost_; }
 
  private:
   std::string JsonLine(const StepReport& report) const {
@@ -73,7 +71,6 @@ class ProgressPrinter {
   double tokens_;
   double average_seconds_ = 0;
   int64_t printed_ = 0;
-  std::atomic<bool> lost_ = false;
 };
 
 internal::RunRequest MakeRequest(const TrainArguments& arguments, const Command& command) {
@@ -91,39 +88,67 @@ internal::RunRequest MakeRequest(const TrainArguments& arguments, const Command&
   if (request.given("microbatches") && request.settings.trainer.microbatches < 1) {
     Fail("--microbatches must be 1 or more, not {}", request.settings.trainer.microbatches);
   }
-  // An unset shell variable must not mean "do not save" or "start again".
-  if (request.given("save") && request.save.empty()) Fail("--save needs the name of a folder");
-  if (request.given("resume") && request.resume.empty())
-    Fail("--resume needs the name of a folder");
   return request;
 }
 
-// It never throws: standard error may be a pipe that Ctrl-C has closed.
-void Note(const std::string& text) { std::fputs(("weft: " + text + "\n").c_str(), stderr); }
+void CheckPaths(const internal::RunRequest& request, const RunOptions& run) {
+  using internal::SafetensorsFolder;
+  std::vector<FlagPath> inputs = {
+      {"--data", request.data}, {"--resume", request.resume}, {"--save", request.save}};
+  AddModelPaths({"--model", request.model}, inputs);
+  AddModelPaths({"--tokenizer", request.tokenizer}, inputs);
+  run.CheckOutputs({}, inputs);
+
+  for (const auto& [flag, path] : inputs) {
+    std::error_code missing;
+    if (flag == "--save" || !std::filesystem::equivalent(request.save, path, missing)) continue;
+    if (internal::IsFile(path)) {
+      Fail("cannot create the folder {}: --save names the same file as {}", request.save, flag);
+    }
+    for (const auto name : {SafetensorsFolder::kSingleFile, SafetensorsFolder::kIndexFile}) {
+      if (flag == "--resume" || !internal::IsFile(fmt::format("{}/{}", path, name))) continue;
+      Fail("--save {} would replace files of the model that {} {} names; choose another folder",
+           request.save, flag, path);
+    }
+  }
+}
+
+void Describe(const TrainingRun& run, const internal::RunRequest& request, Facts& facts) {
+  // These settings include what a resumed run takes from its checkpoint.
+  internal::Metadata settings;
+  run.settings().Record(settings);
+  for (const auto& [name, value] : settings) facts["--" + name] = value;
+  for (const char* flag : {"--model", "--tokenizer", "--data", "--no-shuffle"}) facts.erase(flag);
+  facts["--save"] = Presence(request.save);
+  facts["--resume"] = Presence(request.resume);
+}
 
 void Train(TrainArguments& arguments, const Command& command) {
   const internal::RunRequest request = MakeRequest(arguments, command);
+  CheckPaths(request, arguments.run);
   const TrainingRun run(request);
   if (IsPrintingProcess()) std::ranges::for_each(run.notes(), Note);
   ProgressPrinter printer(arguments, run.settings().trainer);
   const internal::RunEvents events{
       .on_note = Note,
-      .on_step = [&](const StepReport& report) { printer.Print(report); },
-      .stop_requested = [&] { return StopRequested() || printer.lost(); }};
+      .on_step = [&](const StepReport& report) { printer.Show(report); },
+      .stop_requested = [&] { return StopRequested() || OutputLost(); }};
   int64_t reached = request.steps;  // Rank 0 tells.
   CatchStopSignals();
   arguments.run.set_seed(run.settings().seed);
-  arguments.run.Run(request.mesh, [&](World& world) {
+  const auto train = [&](World& world) {
+    if (!request.save.empty()) CheckSharedFolder(world, {"--save", request.save});
     const int64_t step = run.Run(world, events);
     if (world.rank() == 0) reached = step;
-  });
+  };
+  arguments.run.Run(request.mesh, train, [&](Facts& facts) { Describe(run, request, facts); });
+  // Ctrl-C also ends the reader of a pipe, and a hang-up the terminal, which is no fault.
+  if (StopRequested()) AllowLostOutput();
   if (reached == request.steps) return;
   if (request.save.empty() && !StopRequested()) FailRun("cannot write to standard output");
   if (request.save.empty()) FailRun("interrupted after step {}, with no --save folder", reached);
   Note(fmt::format("interrupted after step {}, which is saved; go on with --resume {}", reached,
                    request.save));
-  // Ctrl-C also ends the reader of a pipe, which is no fault.
-  if (StopRequested()) std::clearerr(stdout);
 }
 
 }  // namespace

@@ -5,12 +5,14 @@
 #include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
 
 #include <algorithm>
 #include <utility>
 
 #include "weft/base/error.h"
 #include "weft/base/text.h"
+#include "weft/tools/numbers/parse_number.h"
 
 namespace weft::op_table {
 namespace {
@@ -34,7 +36,7 @@ Settings::Settings(std::string_view op, std::string_view keys,
   }
   for (const std::string& setting : given) {
     auto [key, value] = SplitAtEquals(setting);
-    if (!value) Fail("{}: {:?} is not KEY=VALUE", op, setting);
+    if (!value || value->empty()) Fail("{}: --set {:?} is not KEY=VALUE", op, setting);
     const std::string name = absl::AsciiStrToLower(key);
     const auto entry = std::ranges::find_if(entries_, [&](const Entry& candidate) {
       return std::ranges::count(candidate.spellings, name) > 0;
@@ -58,7 +60,7 @@ const std::string& Settings::Text(std::string_view key) const {
 }
 
 void Settings::Refuse(std::string_view key, std::string_view wanted) const {
-  Fail("{}: {} must be {}, not {:?}", op_, key, wanted, Text(key));
+  Fail("{}: --set {} must be {}, not {:?}", op_, key, wanted, Text(key));
 }
 
 bool Settings::Has(std::string_view key) const {
@@ -72,16 +74,24 @@ bool Settings::Flag(std::string_view key) const {
 }
 
 Scalar Settings::Number(std::string_view key) const {
-  if (int64_t integer = 0; absl::SimpleAtoi(Text(key), &integer)) return integer;
-  if (double real = 0; absl::SimpleAtod(Text(key), &real)) return real;
-  if (bool flag = false; absl::SimpleAtob(Text(key), &flag)) return flag;
-  Refuse(key, "a number");
+  const std::string& text = Text(key);
+  if (absl::EqualsIgnoreCase(text, "true") || absl::EqualsIgnoreCase(text, "false")) {
+    return Flag(key);
+  }
+  if (text.find_first_not_of("+-0123456789") == text.npos) return Integer(key);
+  return Real(key);
+}
+
+double Settings::Real(std::string_view key) const {
+  const std::optional<double> real = internal::ParseNumber<double>(Text(key));
+  if (!real) Refuse(key, "a number");
+  return *real;
 }
 
 int64_t Settings::Integer(std::string_view key) const {
-  int64_t integer = 0;
-  if (!absl::SimpleAtoi(internal::StripBrackets(Text(key)), &integer)) Refuse(key, "an integer");
-  return integer;
+  const auto integer = internal::ParseNumber<int64_t>(internal::StripBrackets(Text(key)));
+  if (!integer) Refuse(key, "an integer of at most 64 bits");
+  return *integer;
 }
 
 int Settings::Dim(std::string_view key) const {
@@ -96,10 +106,16 @@ std::optional<int> Settings::OptionalDim() const {
 
 std::vector<int64_t> Settings::Integers(std::string_view key) const {
   std::vector<int64_t> values;
-  if (!Has(key) || absl::EqualsIgnoreCase(Text(key), "scalar")) return values;
-  for (std::string_view item : absl::StrSplit(internal::StripBrackets(Text(key)),
-                                              absl::ByAnyChar(",xX"), absl::SkipWhitespace())) {
-    if (!absl::SimpleAtoi(item, &values.emplace_back())) Refuse(key, "a list of integers");
+  std::string_view list = internal::StripBrackets(Text(key));
+  if (!Has(key) || list.empty() || absl::EqualsIgnoreCase(list, "scalar")) return values;
+  absl::ConsumeSuffix(&list, ",");
+  // "0x1" is no list of dims, and "1,000" is no list at all: they are numbers in other notations.
+  const absl::ByAnyChar separators(key.starts_with("dim") ? "," : ",xX");
+  for (const std::string_view item : absl::StrSplit(list, separators)) {
+    const std::optional<int64_t> value = internal::ParseNumber<int64_t>(item);
+    const bool padded = !values.empty() && item.size() > 1 && item[0] == '0' && item[1] != ' ';
+    if (!value || padded) Refuse(key, "a list of integers");
+    values.push_back(*value);
   }
   return values;
 }

@@ -25,7 +25,7 @@ class Settings {
   bool Flag(std::string_view key) const;
   // An integer, a float or a bool, as it is written.
   Scalar Number(std::string_view key) const;
-  double Real(std::string_view key) const { return Number(key).as<double>(); }
+  double Real(std::string_view key) const;
   int64_t Integer(std::string_view key) const;
   int Dim(std::string_view key = "dim") const;
   std::optional<int> OptionalDim() const;
@@ -33,7 +33,7 @@ class Settings {
   std::vector<int64_t> Integers(std::string_view key) const;
   Dims DimList(std::string_view key = "dim") const;
 
-  // Throws "OP: KEY must be <wanted>, not "VALUE"".
+  // Throws "OP: --set KEY must be <wanted>, not "VALUE"".
   [[noreturn]] void Refuse(std::string_view key, std::string_view wanted) const;
 
  private:

@@ -121,6 +121,13 @@ TEST_CASE("output that cannot be written fails the command") {
   CHECK_THAT(result.err, ContainsSubstring("standard output"));
 }
 
+TEST_CASE("a deep pipeline over a million ranks is refused with the limit") {
+  const testing::CommandResult result =
+      Run("weft plan --model llama3-405b --mesh pp=128,fsdp=1024,tp=8 --microbatches 512");
+  CHECK(result.status == 2);
+  CHECK_THAT(result.err, ContainsSubstring("pp=128 has at most 131072 ranks, not 1048576"));
+}
+
 TEST_CASE("a misspelt preset is answered with the presets") {
   const testing::CommandResult result =
       testing::RunCommand({"tools/weft", "plan", "--model", "llama3-7b"}, {"HF_HUB_OFFLINE=1"});
