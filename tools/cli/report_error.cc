@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <new>
 #include <stdexcept>
+#include <system_error>
 #include <thread>
 
 #include "weft/base/text.h"
@@ -17,14 +18,29 @@
 namespace weft::cli {
 namespace {
 
-Error OutOfMemory() {
+std::string MemoryLimit() {
   rlimit limit = {};
   const bool limited = getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
   const double bytes = limited ? static_cast<double>(limit.rlim_cur)
                                : static_cast<double>(sysconf(_SC_PHYS_PAGES)) * getpagesize();
-  return {Error::Kind::kRunFailed,
-          fmt::format("out of host memory: {} {}", limited ? "ulimit -v allows" : "this host has",
-                      internal::FormatBytes(bytes))};
+  return fmt::format("{} {}", limited ? "ulimit -v allows" : "this host has",
+                     internal::FormatBytes(bytes));
+}
+
+std::string Cause(const std::exception& error) {
+  // A length_error means that a container was asked for more than any memory holds.
+  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr ||
+      dynamic_cast<const std::length_error*>(&error) != nullptr) {
+    return "out of host memory: " + MemoryLimit();
+  }
+  if (const auto* system = dynamic_cast<const std::system_error*>(&error)) {
+    if (std::ferror(stdout) != 0) return "cannot write to standard output";
+    if (system->code() == std::errc::resource_unavailable_try_again) {
+      return fmt::format("cannot start a thread: see ulimit -u, and the memory ({})",
+                         MemoryLimit());
+    }
+  }
+  return error.what();
 }
 
 // If process 0 fails too, it says why, and the launcher ends the others while they wait here.
@@ -46,13 +62,8 @@ Error CurrentError() {
     throw;
   } catch (const Error& error) {
     return error;
-  } catch (const std::bad_alloc&) {
-    return OutOfMemory();
-  } catch (const std::length_error&) {  // A container was asked for more than any memory holds.
-    return OutOfMemory();
   } catch (const std::exception& error) {
-    return {Error::Kind::kRunFailed,
-            std::ferror(stdout) != 0 ? "cannot write to standard output" : error.what()};
+    return {Error::Kind::kRunFailed, Cause(error)};
   }
 }
 
