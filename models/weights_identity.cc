@@ -5,8 +5,6 @@
 
 #include <vector>
 
-#include "weft/io/safetensors.h"
-
 namespace weft::internal {
 namespace {
 
@@ -25,8 +23,7 @@ std::string Sample(const SafetensorsFolder& files, const SafetensorsEntry& entry
 
 }  // namespace
 
-std::string WeightsIdentity(const std::string& folder, int64_t whole_bytes) {
-  const SafetensorsFolder files(folder);
+std::string WeightsIdentity(const SafetensorsFolder& files, int64_t whole_bytes) {
   const std::vector<std::string> names = files.names();
   int64_t bytes = 0;
   for (const std::string& name : names) bytes += files.Find(name)->bytes;

@@ -56,7 +56,7 @@ bool HoldsOtherData(const std::string& path) {
   std::string start(std::min<int64_t>(file.size(), 128), '\0');
   file.ReadAt(0, std::ssize(start), start.data());
   return !start.empty() && !start.starts_with(R"({"otherData":)") &&
-         !start.starts_with("<!DOCTYPE html>") && start.find(R"("logits":{)") == std::string::npos;
+         !start.starts_with("<!DOCTYPE html>") && start.find(R"("logits":)") == std::string::npos;
 }
 
 bool IsFileOfFolder(const std::string& path, const fs::path& folder) {

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cerrno>
 #include <chrono>
+#include <climits>
 #include <condition_variable>
 #include <csignal>
 #include <cstdio>
@@ -20,7 +21,7 @@
 namespace weft::cli {
 namespace {
 
-// Writes to a descriptor from another thread, which alone waits for the reader.
+// Writes to a descriptor. If that could block, another thread does it and waits for the reader.
 class WriteQueue {
  public:
   explicit WriteQueue(int fd) : fd_(fd) {}
@@ -29,6 +30,10 @@ class WriteQueue {
     // A reader that keeps up gets the text before this returns, so a kill loses none.
     constexpr std::chrono::milliseconds kPatience(100);
     std::unique_lock lock(mutex_);
+    if (!draining_ && HasRoom(text.size())) {
+      if (!Write(text)) lost_ = true;
+      return;
+    }
     texts_.push_back(std::move(text));
     if (std::exchange(draining_, true)) return;
     try {
@@ -49,6 +54,13 @@ class WriteQueue {
   bool lost() const { return lost_; }
 
  private:
+  // Whether a write would return at once, which saves waking a thread on busy cores. A terminal
+  // does not say how much room it has.
+  bool HasRoom(size_t bytes) const {
+    pollfd request = {.fd = fd_, .events = POLLOUT};
+    return bytes <= PIPE_BUF && isatty(fd_) == 0 && poll(&request, 1, 0) == 1;
+  }
+
   void Drain() {
     std::unique_lock lock(mutex_);
     while (!texts_.empty()) {

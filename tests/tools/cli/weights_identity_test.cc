@@ -14,14 +14,14 @@ using internal::WeightsIdentity;
 constexpr int64_t kElements = 100'000;
 
 // A new folder with one tensor of ones, but for a two at `changed`.
-std::string Weights(int64_t changed = -1, const Shape& shape = {kElements}) {
+internal::SafetensorsFolder Weights(int64_t changed = -1, const Shape& shape = {kElements}) {
   std::vector<float> values(kElements, 1);
   if (changed >= 0) values[changed] = 2;
-  std::string folder = ScratchFolder();
+  const std::string folder = ScratchFolder();
   internal::SafetensorsWriter file(folder + "/model.safetensors", {{"w", DType::kF32, shape}});
   file.Append("w", values.data(), kElements * sizeof(float));
   file.Commit();
-  return folder;
+  return internal::SafetensorsFolder(folder);
 }
 
 TEST_CASE("small weights are told apart by any one element, and not by their path") {
