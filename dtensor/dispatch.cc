@@ -205,8 +205,19 @@ DTensors RunDecomposed(const Call& call, const DTensors& inputs) {
 }
 
 DTensors RunWidened(const Call& call, DTensors inputs) {
-  for (DTensor& input : inputs) input = CastShard(input.Detach(), WidenedIfF16(input.dtype()));
-  DTensors outputs = DispatchAll(call.op, inputs);
+  std::vector<const DTensor*> pointers;
+  for (DTensor& input : inputs) {
+    const bool stays = std::ssize(pointers) < call.op.type->narrow_inputs;
+    if (!stays) input = CastShard(input.Detach(), WidenedIfF16(input.dtype()));
+    pointers.push_back(&input);
+  }
+  DTensors outputs;
+  if (call.op.type->narrow_inputs == 0) {
+    outputs = DispatchAll(call.op, inputs);
+  } else {
+    outputs = {call.context.Empty(call.cached.plan.outputs[0].With(DType::kF32))};
+    if (call.cached.on_mesh) RunOnShards(call, pointers, outputs);
+  }
   for (size_t i = 0; i < outputs.size(); ++i) {
     const DType dtype = call.cached.plan.outputs[i].dtype();
     if (dtype != DType::kF16) continue;

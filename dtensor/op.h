@@ -132,6 +132,8 @@ struct OpType {
   DTensors (*decompose)(const void* op, Inputs in, Specs out);
   DTensors (*grad)(const void* op, const GradCall& call);
   Saves (*saves)(const void* op);
+  // Run can write an f32 output from this many leading inputs in f16, which so need no f32 copy.
+  int narrow_inputs;
 };
 
 template <typename Op>
@@ -169,6 +171,7 @@ constexpr OpType MakeOpType() {
       return Saves::AllInputs();
     }
   };
+  if constexpr (requires { Op::kNarrowInputs; }) type.narrow_inputs = Op::kNarrowInputs;
   return type;
 }
 

@@ -120,7 +120,7 @@ class Kernels {
   // Products.
 
   // [m, k] times [k, n], or all three with one leading batch dim; plus `bias`, which is [n] and
-  // optional. a and b may have any strides. Not bool.
+  // optional. a and b may have any strides. Not bool. If they are f16, bias and out may be f32.
   virtual void Matmul(const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& out) = 0;
   // Writes out and log_sum_exp, in memory linear in the sequence. query, key and value may have
   // any strides but a last of 1. A query that sees no key gets zeros.

@@ -82,6 +82,8 @@ Tensor AsMatrices(const Tensor& tensor, Term has, Term batch, Term rows, Term co
 
 // Its gradients are products too, so this one op serves matmul, linear and einsum both ways.
 struct ContractOp {
+  static constexpr int kNarrowInputs = 2;
+
   ProductName caller;
   Term a, b, out;
 

@@ -23,7 +23,7 @@ struct Blocks {
   const MatmulProblem& p;
   const Tensor &a, &b, &bias, &out;
 
-  const bool in_place = p.dtype == DTypeOf<T>();
+  const bool in_place = out.dtype() == DTypeOf<T>();
   const int64_t panel_width = products.tile_bytes / int64_t{sizeof(T)};
   // A panel has 16 KiB, or 32 KiB with AVX-512's wide tiles.
   const int64_t depth = EvenPiece(p.k, products.tile_bytes > 64 ? 128 : 256, 16);

@@ -96,8 +96,8 @@ void CpuKernels::Matmul(const Tensor& a, const Tensor& b, const Tensor& bias, co
   if (p.dtype == DType::kF64) return tiny ? call.InPlace<double>() : blocked();
   if (tiny && p.dtype == DType::kF32) return call.InPlace<float>();
   if (p.m <= kFewRows && (p.b.column == 1 || p.b.row == 1)) return call.Streamed();
-  if (work >= kLargeWork && !products_.beats_onednn && onednn_.Run(workers_, p, a, b, bias, out))
-    return;
+  const bool suits_onednn = work >= kLargeWork && !products_.beats_onednn && out.dtype() == p.dtype;
+  if (suits_onednn && onednn_.Run(workers_, p, a, b, bias, out)) return;
   blocked();
 }
 

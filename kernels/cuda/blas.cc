@@ -48,11 +48,11 @@ Blas::Kind Blas::KindOf(const Gemm& gemm) {
   const GemmShape& s = gemm.shape;
   const int size = SizeOf(s.dtype);
   // The bias has no alignment of its own among the preferences; the result's must hold for it.
-  return {
-      s,
-      gemm.bias != nullptr,
-      {Alignment(gemm.a, s.a.batch_stride * size), Alignment(gemm.b, s.b.batch_stride * size),
-       std::min(Alignment(gemm.c, DenseResult(s).batch_stride * size), Alignment(gemm.bias, 0))}};
+  return {s,
+          gemm.bias != nullptr,
+          {Alignment(gemm.a, s.a.batch_stride * size), Alignment(gemm.b, s.b.batch_stride * size),
+           std::min(Alignment(gemm.c, DenseResult(s).batch_stride * SizeOf(s.result_dtype())),
+                    Alignment(gemm.bias, 0))}};
 }
 
 bool Blas::Multiply(const Gemm& gemm) {
@@ -105,20 +105,20 @@ Blas::Plan Blas::MakePlan(const Kind& kind, const void* bias) const {
     Set(lt_.set_operation, operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
     Set(lt_.set_operation, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
   }
-  plan.a = MakeLayout(s, s.m, s.k, s.a);
-  plan.b = MakeLayout(s, s.k, s.n, s.b);
-  plan.c = MakeLayout(s, s.m, s.n, DenseResult(s));
+  plan.a = MakeLayout(s, s.dtype, s.m, s.k, s.a);
+  plan.b = MakeLayout(s, s.dtype, s.k, s.n, s.b);
+  plan.c = MakeLayout(s, s.result_dtype(), s.m, s.n, DenseResult(s));
   plan.algorithm = Choose(kind, plan);
   return plan;
 }
 
-Blas::Owned<cublasLtMatrixLayout_t> Blas::MakeLayout(const GemmShape& shape, int64_t rows,
-                                                     int64_t columns,
+Blas::Owned<cublasLtMatrixLayout_t> Blas::MakeLayout(const GemmShape& shape, DType dtype,
+                                                     int64_t rows, int64_t columns,
                                                      const GemmFactor& factor) const {
   // A layout describes the matrix as it is stored, before any transposition.
   if (factor.transposed) std::swap(rows, columns);
   cublasLtMatrixLayout_t layout = nullptr;
-  lt_.Check(lt_.create_layout(&layout, CudaType(shape.dtype), rows, columns, factor.leading),
+  lt_.Check(lt_.create_layout(&layout, CudaType(dtype), rows, columns, factor.leading),
             "cublasLtMatrixLayoutCreate");
   Owned<cublasLtMatrixLayout_t> owned = {layout, {lt_.destroy_layout}};
   if (shape.batch > 1) {

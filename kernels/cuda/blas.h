@@ -57,8 +57,8 @@ class Blas {
   static void ReportDestroy(cublasStatus_t status);
 
   Plan MakePlan(const Kind& kind, const void* bias) const;
-  Owned<cublasLtMatrixLayout_t> MakeLayout(const GemmShape& shape, int64_t rows, int64_t columns,
-                                           const GemmFactor& factor) const;
+  Owned<cublasLtMatrixLayout_t> MakeLayout(const GemmShape& shape, DType dtype, int64_t rows,
+                                           int64_t columns, const GemmFactor& factor) const;
   std::optional<cublasLtMatmulAlgo_t> Choose(const Kind& kind, const Plan& plan) const;
 
   template <typename Handle, typename Name, typename Value>

@@ -22,7 +22,9 @@ struct GemmShape {
   DType dtype;
   int64_t batch, m, n, k;
   GemmFactor a, b;
+  bool wide_result = false;  // C and the bias are f32, though A and B are 16-bit.
 
+  DType result_dtype() const { return wide_result ? DType::kF32 : dtype; }
   friend bool operator==(const GemmShape&, const GemmShape&) = default;
 };
 

@@ -45,7 +45,8 @@ class GridKernels final : public PortableKernels<GridLauncher<Backend>> {
     if (IsFloat(out.dtype()) && out.elements() > 0 && k > 0) {
       const Factor left = Prepare(a);
       const Factor right = Prepare(b);
-      const GemmShape shape = RowMajorGemm(out.dtype(), out.shape(), k, left.form, right.form);
+      GemmShape shape = RowMajorGemm(a.dtype(), out.shape(), k, left.form, right.form);
+      shape.wide_result = out.dtype() != a.dtype();
       if (backend().Multiply({shape, right.data, left.data, bias.data(), out.data()})) return;
     }
     Portable::Matmul(a, b, bias, out);

@@ -19,13 +19,13 @@ struct MatrixView {
 };
 
 // A thread takes a few neighbours in a row of the result. Devices bring a library for floats.
-template <typename T>
+template <typename T, typename Out>
 struct PlainMatmul {
   static constexpr int kColumns = 8;
 
   MatrixView a, b;
-  const T* bias;
-  T* out;
+  const Out* bias;
+  Out* out;
   int64_t m, n, k;
 
   WEFT_INLINE void operator()(int64_t item) const {
@@ -51,7 +51,7 @@ struct PlainMatmul {
     for (int j = 0; j < kColumns; ++j) {
       if (j >= count) break;
       out[line * n + first + j] =
-          Round<T>(bias != nullptr ? Plus(sums[j], Widen(bias[first + j])) : sums[j]);
+          Round<Out>(bias != nullptr ? Plus(sums[j], Widen(bias[first + j])) : sums[j]);
     }
   }
 };
@@ -62,12 +62,14 @@ void ProductKernels<Launcher>::Matmul(const Tensor& a, const Tensor& b, const Te
   if (out.elements() == 0) return;
   const int64_t n = out.shape().back();
   const int64_t k = a.shape().back();
-  VisitNumber(out.dtype(), [&]<typename T>(T) {
-    using Body = PlainMatmul<T>;
+  const auto multiply = [&]<typename T, typename Out>(T, Out) {
+    using Body = PlainMatmul<T, Out>;
     this->launcher().ForEach(out.elements() / n * CeilDiv(n, Body::kColumns), k * Body::kColumns,
-                             Body{MatrixView(a), MatrixView(b), bias.data<T>(), out.data<T>(),
+                             Body{MatrixView(a), MatrixView(b), bias.data<Out>(), out.data<Out>(),
                                   a.size(a.ndim() - 2), n, k});
-  });
+  };
+  if (out.dtype() != a.dtype()) return multiply(Float16{}, float{});
+  VisitNumber(out.dtype(), [&](auto element) { multiply(element, element); });
 }
 
 template <typename Launcher>

@@ -20,7 +20,7 @@ namespace weft::testing {
 namespace {
 
 // The definition of a column-major GEMM, with the checks that BLAS makes.
-template <typename T>
+template <typename T, typename Out>
 void ColumnMajorGemm(const internal::Gemm& gemm) {
   const internal::GemmShape& s = gemm.shape;
   ABSL_CHECK(s.batch > 0 && s.m > 0 && s.n > 0 && s.k > 0);
@@ -31,15 +31,15 @@ void ColumnMajorGemm(const internal::Gemm& gemm) {
     if (f.transposed) std::swap(row, column);
     return static_cast<const T*>(data)[batch * f.batch_stride + row + column * f.leading];
   };
-  T* c = static_cast<T*>(gemm.c);
+  Out* c = static_cast<Out*>(gemm.c);
   for (int64_t batch = 0; batch < s.batch; ++batch) {
     for (int64_t column = 0; column < s.n; ++column) {
       for (int64_t row = 0; row < s.m; ++row) {
-        double sum = gemm.bias != nullptr ? double{static_cast<const T*>(gemm.bias)[row]} : 0;
+        double sum = gemm.bias != nullptr ? double{static_cast<const Out*>(gemm.bias)[row]} : 0;
         for (int64_t l = 0; l < s.k; ++l) {
           sum += at(gemm.a, s.a, batch, row, l) * at(gemm.b, s.b, batch, l, column);
         }
-        *c++ = internal::Convert<T>(sum);
+        *c++ = internal::Convert<Out>(sum);
       }
     }
   }
@@ -85,7 +85,9 @@ struct Backend {
 
   bool Multiply(const internal::Gemm& gemm) {
     ++blas_calls;
-    internal::VisitFloat(gemm.shape.dtype, [&]<typename T>(T) { ColumnMajorGemm<T>(gemm); });
+    internal::VisitFloat(gemm.shape.dtype, [&]<typename T>(T) {
+      gemm.shape.wide_result ? ColumnMajorGemm<T, float>(gemm) : ColumnMajorGemm<T, T>(gemm);
+    });
     return true;
   }
 

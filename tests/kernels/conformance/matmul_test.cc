@@ -1,3 +1,4 @@
+#include <array>
 #include <cmath>
 
 #include "rig.h"
@@ -70,6 +71,19 @@ TEST_CASE("16-bit products are summed in f32") {
     const Tensor out = rig.Out({2, 2}, dtype);
     rig->Matmul(ones, ones.Transpose(0, 1), {}, out);
     rig.ExpectExactly(out, Values(4, 4096));
+  }
+}
+
+TEST_CASE("f16 factors can give an f32 result that f16 could not hold") {
+  Rig rig = Rig::Each();
+  for (const auto& [m, k, n] :
+       {std::array<int64_t, 3>{1, 70, 9}, {40, 70, 1}, {40, 70, 33}, {2, 0, 3}}) {
+    const Input a = rig.Make({m, k}, DType::kF16, Values(m * k, 300));
+    const Input b = rig.Make({k, n}, DType::kF16, Values(k * n, 500));
+    const Input bias = rig.Make({n}, DType::kF32, Values(n, 100001));
+    const Tensor out = rig.Out({m, n}, DType::kF32);
+    rig->Matmul(a, b, bias, out);
+    rig.ExpectExactly(out, Values(m * n, 150000.0 * static_cast<double>(k) + 100001));
   }
 }
 
