@@ -17,6 +17,7 @@ namespace {
 constexpr const char* kTokenizerSettingsFiles[] = {"tokenizer_config.json",
                                                    "special_tokens_map.json", "added_tokens.json"};
 constexpr char kTokenizerSettingsRecord[] = "tokenizer-settings";
+constexpr char kConfigKeysRecord[] = "all-config-keys";
 
 // Weights that weft cannot read count too: their owner does not mean to start from random ones.
 bool HoldsWeights(const std::string& folder) {
@@ -44,6 +45,18 @@ ModelFiles FilesAround(const std::string& model) {
 bool IsUntiedFrom(const std::string& config, const std::string& original) {
   return Json::Parse(config, TrainingFiles::kConfig) ==
          Json::Parse(original, TrainingFiles::kConfig).Set("tie_word_embeddings", false);
+}
+
+// The config as runs in checkpoints of format version 1 have read it.
+std::string WithVersion1Keys(const std::string& config, std::string_view source) {
+  Json json = Json::Parse(config, source);
+  for (const char* key :
+       {"pad_token_id", "original_max_position_embeddings", "attention_chunk_size", "layer_types",
+        "num_kv_shared_layers", "configuration_files", "transformers_weights"}) {
+    json.Set(key, nullptr);
+  }
+  if (json.Has("rope_scaling")) json.Set("rope_parameters", nullptr);
+  return json.Dump();
 }
 
 }  // namespace
@@ -99,6 +112,7 @@ TrainingFiles TrainingFiles::FromCheckpoint(std::map<std::string, std::string> t
     if (!files.texts.contains(name)) Fail("cannot resume from {}: it has no {}", folder, name);
   }
   files.tokenizer_settings = metadata.contains(kTokenizerSettingsRecord);
+  files.all_config_keys = metadata.contains(kConfigKeysRecord);
   return files;
 }
 
@@ -106,6 +120,9 @@ void TrainingFiles::Inherit(const TrainingFiles& checkpoint) {
   // The weights that untied the head are not read again.
   if (IsUntiedFrom(checkpoint.texts.at(kConfig), texts.at(kConfig))) {
     texts[kConfig] = checkpoint.texts.at(kConfig);
+  }
+  if (checkpoint.texts.at(kConfig) == texts.at(kConfig)) {
+    all_config_keys = checkpoint.all_config_keys;
   }
   const bool same_tokenizer = checkpoint.texts.at(kTokenizer) == texts.at(kTokenizer);
   if (same_tokenizer) tokenizer_settings = checkpoint.tokenizer_settings;
@@ -122,10 +139,13 @@ void TrainingFiles::Inherit(const TrainingFiles& checkpoint) {
 
 void TrainingFiles::Record(Metadata& metadata) const {
   if (tokenizer_settings) metadata[kTokenizerSettingsRecord] = "true";
+  if (all_config_keys) metadata[kConfigKeysRecord] = "true";
 }
 
 ModelConfig TrainingFiles::Config() const {
-  return ModelConfig::Parse(texts.at(kConfig), config_source);
+  const std::string& text = texts.at(kConfig);
+  return ModelConfig::Parse(all_config_keys ? text : WithVersion1Keys(text, config_source),
+                            config_source);
 }
 
 Tokenizer TrainingFiles::MakeTokenizer() const {

@@ -44,8 +44,9 @@ struct TrainingFiles {
   std::map<std::string, std::string> texts;
   // What messages call the first two.
   std::string config_source = kConfig, tokenizer_source = kTokenizer;
-  // False for a run whose checkpoint was made from tokenizer.json alone, and must go on alike.
-  bool tokenizer_settings = true;
+  // False for a run that began in a checkpoint of format version 1, and must go on alike. It reads
+  // tokenizer.json without the tokenizer's settings, and passes over some of the config's keys.
+  bool tokenizer_settings = true, all_config_keys = true;
   std::optional<std::string> weights_folder;
   // What the user should know.
   std::vector<std::string> notes;

@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "weft/io/file.h"
+#include "weft/io/json.h"
 #include "weft/tests/models/answers.h"
 #include "weft/tests/support/expect.h"
 
@@ -53,6 +54,18 @@ TEST_CASE("a checkpoint that was made from tokenizer.json alone goes on without 
   CHECK(!AddsSpace(Saved(old)));
   files.Inherit(old);
   CHECK(!AddsSpace(files));
+}
+
+TEST_CASE("a run from a checkpoint of format version 1 reads its config as it did then") {
+  TrainingFiles files = TrainingFiles::Find({.model = testing::CopyOfModel("tiny_llama")});
+  std::string& config = files.texts.at(TrainingFiles::kConfig);
+  config = Json::Parse(config, "config").Set("pad_token_id", 0).Dump();
+  CHECK(Saved(files).Config().padding_token == 0);
+  config = Json::Parse(config, "config").Set("attention_chunk_size", 4).Dump();
+  const TrainingFiles old = TrainingFiles::FromCheckpoint(files.texts, {}, "saved");
+  CHECK(!Saved(old).Config().padding_token);
+  files.Inherit(old);
+  CHECK(!files.Config().padding_token);
 }
 
 TEST_CASE("another tokenizer does not get the settings of the checkpoint's") {

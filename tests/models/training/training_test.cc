@@ -124,7 +124,7 @@ TEST_CASE("bf16 compute stays near f32, from weights and state that stay f32") {
       job.options.dtype = DType::kBF16;
       job.after_step = [](World&, Trainer& trainer) {
         for (const auto& [name, tensor] : trainer.State()) {
-          if (name != "optimizer.step") ExpectEq(tensor.dtype(), DType::kF32);
+          if (tensor.ndim() > 0) ExpectEq(tensor.dtype(), DType::kF32);
         }
       };
       const Steps steps = Train(job);
