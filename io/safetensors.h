@@ -28,6 +28,9 @@ class SafetensorsFile {
   // Throws if there is none, or if weft lacks its dtype.
   const SafetensorsEntry& Get(std::string_view name) const;
 
+  // Where an entry's bytes begin in the file.
+  int64_t StartOf(const SafetensorsEntry& entry) const { return data_start_ + entry.offset; }
+
   // Copies a tensor, or a box of it, to `out`: row-major, in the file's dtype.
   void Read(std::string_view name, void* out) const;
   void Read(std::string_view name, const Box& box, void* out) const;
@@ -44,6 +47,11 @@ class SafetensorsFile {
   SafetensorsHeader header_;
   std::map<std::string, size_t, std::less<>> positions_;
 };
+
+// Does what SafetensorsFile::Read does without the header, for the tensor that begins at byte
+// `start`. The box must lie within `shape`.
+void ReadStoredBox(const InputFile& file, int64_t start, DType dtype, const Shape& shape,
+                   const Box& box, void* out);
 
 // The weights of a model folder: model.safetensors, or the files that its index names.
 class SafetensorsFolder {

@@ -113,6 +113,17 @@ int64_t ReadHeaderLength(const InputFile& file) {
 
 }  // namespace
 
+void ReadStoredBox(const InputFile& file, int64_t start, DType dtype, const Shape& shape,
+                   const Box& box, void* out) {
+  if (box.empty()) return;
+  ReadBox(file, start, SizeOf(dtype), shape, box, out);
+  if (dtype == DType::kBool) {  // Any other byte in a C++ bool is undefined behaviour.
+    for (uint8_t& byte : std::span(static_cast<uint8_t*>(out), box.elements())) {
+      byte = std::min<uint8_t>(byte, 1);
+    }
+  }
+}
+
 SafetensorsFile::SafetensorsFile(std::string path) : file_(std::move(path)) {
   std::string json(ReadHeaderLength(file_), '\0');
   file_.ReadAt(sizeof(uint64_t), std::ssize(json), json.data());
@@ -158,19 +169,12 @@ void SafetensorsFile::Read(std::string_view name, const Shape& view, const Box& 
     Fail("{}: a box of shape {} at {} lies outside the tensor {} of shape {}", path(), box.shape,
          box.offset, Quoted(name), view);
   }
-  if (box.empty()) return;
-  const int64_t width = entry.bytes / entry.shape.product();
-  ReadBox(file_, data_start_ + entry.offset, width, view, box, out);
-  if (entry.dtype == DType::kBool) {  // Any other byte in a C++ bool is undefined behaviour.
-    for (uint8_t& byte : std::span(static_cast<uint8_t*>(out), box.elements())) {
-      byte = std::min<uint8_t>(byte, 1);
-    }
-  }
+  ReadStoredBox(file_, StartOf(entry), *entry.dtype, view, box, out);
 }
 
 uint32_t SafetensorsFile::Checksum(std::string_view name) const {
   const SafetensorsEntry& entry = Get(name);
-  return file_.Checksum(data_start_ + entry.offset, entry.bytes);
+  return file_.Checksum(StartOf(entry), entry.bytes);
 }
 
 }  // namespace weft::internal

@@ -18,7 +18,8 @@ struct CheckpointExtras {
 
 // Saves the tensors in `folder`, replacing the checkpoint that is there. Each rank writes its own
 // boxes, and replicas share the work. Whenever this fails or is killed, the folder holds the old
-// checkpoint or the new one, whole. Files that are not a checkpoint's are never changed.
+// checkpoint or the new one, whole. Files that are not a checkpoint's are never changed. While
+// another save or a run of `weft train` is using the folder, this one is refused.
 //
 // Collective over the world, whose ranks must all see the folder; rank 0's `extras` count. A rank
 // lists at least the tensors whose mesh it is in. Replicas, and tensors that share a name, must
@@ -38,8 +39,10 @@ struct LoadOptions {
 // Overwrites `tensors`, which keep their specs, with the values saved under their names; floats are
 // converted. It also reads what PyTorch's HuggingFaceStorageWriter saves.
 //
-// Collective over the world. A missing, damaged or foreign file, and a name or shape that does not
-// match, are reported on all ranks before any tensor is changed.
+// Collective over the world. A missing, damaged or foreign file, a name or shape that does not
+// match, and a finite value that would become infinite are reported on all ranks before any tensor
+// is changed. While saves are replacing the checkpoint, it loads one of them whole, or throws
+// without changing anything.
 CheckpointExtras LoadCheckpoint(World& world, const std::string& folder,
                                 const NamedTensors& tensors, const LoadOptions& options = {});
 

@@ -2,13 +2,14 @@
 
 #include <absl/crc/crc32c.h>
 #include <fcntl.h>
-#include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
+#include <set>
 
 #include "weft/base/error.h"
 
@@ -20,6 +21,7 @@ namespace fs = std::filesystem;
 // An empty file that exists while the folder's shards are a mix of two saves. Other programs read
 // every safetensors file that they find, and this one makes them fail instead of loading the mix.
 constexpr std::string_view kGuardFile = "weft-save-unfinished.safetensors";
+constexpr int64_t kMaxSmallFileBytes = int64_t{256} << 20;
 
 std::string In(std::string_view folder, std::string_view name) {
   return fmt::format("{}{}{}", folder, folder.ends_with('/') ? "" : "/", name);
@@ -31,8 +33,12 @@ std::optional<Manifest> ManifestIn(const std::string& folder) {
   return Manifest::Load(path);
 }
 
-bool Lists(const std::optional<Manifest>& manifest, std::string_view name) {
-  return manifest && manifest->FindFile(name) != nullptr;
+std::set<std::string_view> NamesIn(const std::optional<Manifest>& manifest) {
+  std::set<std::string_view> names;
+  if (manifest) {
+    for (const Manifest::File& file : manifest->files) names.insert(file.name);
+  }
+  return names;
 }
 
 bool Exists(const std::string& path) {
@@ -59,38 +65,116 @@ bool HasCommitted(const std::string& folder) {
   return IsFile(In(StagingFolder(folder), Manifest::kFileName));
 }
 
+// Opens the manifest that counts, if there is one, and says whether it is a staged one.
+std::pair<Descriptor, bool> OpenManifest(const std::string& folder) {
+  const auto open_in = [](const std::string& place) {
+    return Descriptor(
+        open(In(place, Manifest::kFileName).c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  };
+  Descriptor staged = open_in(StagingFolder(folder));
+  if (staged.get() >= 0) return {std::move(staged), true};
+  return {open_in(folder), false};
+}
+
+// Zeros if there is no file.
+std::pair<dev_t, ino_t> InodeOf(const Descriptor& file) {
+  struct stat status = {};
+  if (fstat(file.get(), &status) != 0) return {};
+  return {status.st_dev, status.st_ino};
+}
+
 }  // namespace
 
-CheckpointFolder::CheckpointFolder(std::string path) : path_(std::move(path)) {
-  if (!IsFolder(path_)) {
-    Fail("there is no checkpoint at {}: {}", path_,
-         Exists(path_) ? "it is a file, not a folder" : "no such folder");
+void RetryIfReplaced(const std::function<void()>& read) {
+  for (int tries_left = 5;; --tries_left) {
+    try {
+      read();
+      return;
+    } catch (const CheckpointReplaced&) {
+      if (tries_left == 0) throw;
+    }
   }
-  manifest_ = ManifestIn(path_);
-  staged_ = HasCommitted(path_);
-  if (staged_) replaced_ = std::exchange(manifest_, ManifestIn(StagingFolder(path_)));
 }
 
-std::string CheckpointFolder::PathOf(std::string_view name) const {
-  if (staged_) {
-    if (std::string staged = In(StagingFolder(path_), name); IsFile(staged)) return staged;
-  }
-  return In(path_, name);
+// Files only move up, so looking in this order misses none.
+bool FileLocator::Has(std::string_view name) const {
+  return IsFile(PathOf(name)) || IsFile(In(folder, name));
 }
 
-std::vector<std::string> CheckpointFolder::OtherShardFiles() const {
+std::string FileLocator::PathOf(std::string_view name) const {
+  if (staged) {
+    if (std::string path = In(StagingFolder(folder), name); IsFile(path)) return path;
+  }
+  return In(folder, name);
+}
+
+std::string FileLocator::ReadSmall(std::string_view name) const {
+  const std::unique_ptr<InputFile> file = Open<InputFile>(name);
+  if (file->size() > kMaxSmallFileBytes) {
+    Fail("{} is too large: the limit is {} MiB", file->path(), kMaxSmallFileBytes >> 20);
+  }
+  std::string contents(file->size(), '\0');
+  file->ReadAt(0, file->size(), contents.data());
+  return contents;
+}
+
+void FileLocator::CheckChecksum(const Manifest::File& file, uint32_t checksum) const {
+  if (checksum == file.checksum) return;
+  Fail("{} has been altered or comes from another save: its checksum is {:08x}, not {:08x}",
+       PathOf(file.name), checksum, file.checksum);
+}
+
+CheckpointFolder::CheckpointFolder(std::string path) : files_{std::move(path)} {
+  const std::string& folder = files_.folder;
+  if (!IsFolder(folder)) {
+    Fail("there is no checkpoint at {}: {}", folder,
+         Exists(folder) ? "it is a file, not a folder" : "no such folder");
+  }
+  auto [file, staged] = OpenManifest(folder);
+  manifest_file_ = std::make_shared<Descriptor>(std::move(file));
+  files_.staged = staged;
+  ReadUnchanged([&] {
+    manifest_ = ManifestIn(folder);
+    if (files_.staged) replaced_ = std::exchange(manifest_, ManifestIn(StagingFolder(folder)));
+  });
+}
+
+std::vector<std::string> CheckpointFolder::OtherFiles(std::string_view ending) const {
+  std::set<std::string_view> own = NamesIn(manifest_);
+  own.merge(NamesIn(replaced_));
+  if (files_.staged) own.insert(kGuardFile);
   std::vector<std::string> names;
   std::error_code error;
-  for (fs::directory_iterator entry(path_, error), end; !error && entry != end;
+  for (fs::directory_iterator entry(path(), error), end; !error && entry != end;
        entry.increment(error)) {
     std::string name = entry->path().filename();
     // Names with a leading dot are the side files that copying leaves on some systems.
-    if (!IsShardFile(name) || name.starts_with('.') || (staged_ && name == kGuardFile)) continue;
-    if (!Lists(manifest_, name) && !Lists(replaced_, name)) names.push_back(std::move(name));
+    if (name.ends_with(ending) && !name.starts_with('.') && !own.contains(name)) {
+      names.push_back(std::move(name));
+    }
   }
-  if (error) Fail("cannot read the folder {}: {}", path_, error.message());
+  if (error) Fail("cannot read the folder {}: {}", path(), error.message());
   std::ranges::sort(names);
   return names;
+}
+
+// Once a staged manifest has been moved up, the staging folder may hold the next save's files. So
+// that counts as a change too.
+void CheckpointFolder::CheckUnchanged() const {
+  const auto [file, staged] = OpenManifest(path());
+  if (staged == files_.staged && InodeOf(file) == InodeOf(*manifest_file_)) return;
+  throw CheckpointReplaced(fmt::format(
+      "a save replaced the checkpoint in {} while it was being read; try again", path()));
+}
+
+void CheckpointFolder::ReadUnchanged(const std::function<void()>& read) const {
+  try {
+    read();
+  } catch (const Error&) {
+    CheckUnchanged();
+    throw;
+  }
+  CheckUnchanged();
 }
 
 std::string KeepCheckpoint(const CheckpointFolder& folder) {
@@ -100,7 +184,7 @@ std::string KeepCheckpoint(const CheckpointFolder& folder) {
   std::string kept = In(folder.path(), fmt::format("replaced-{:08x}", checksum));
   MakeFolders(kept);
   for (const Manifest::File& file : folder.manifest()->files) {
-    const std::string from = folder.PathOf(file.name);
+    const std::string from = folder.files().PathOf(file.name);
     if (IsFile(from) && link(from.c_str(), In(kept, file.name).c_str()) != 0 && errno != EEXIST) {
       Fail("cannot keep the checkpoint that is in {}: {}; remove it, or choose another folder",
            folder.path(), SystemError());
@@ -113,25 +197,19 @@ std::string KeepCheckpoint(const CheckpointFolder& folder) {
 
 std::string StagingFolder(const std::string& folder) { return In(folder, ".weft-staging"); }
 
-StagedSave::StagedSave(std::string folder, const std::vector<std::string>& file_names)
-    : folder_(std::move(folder)) {
-  if (folder_.empty()) Fail("cannot save a checkpoint in a folder with an empty name");
-  if (!IsFolder(folder_)) {
-    MakeFolders(folder_);
-    SyncFolder(ParentFolder(folder_));
-  }
-  // A file system without locks gives another error, and goes unprotected.
-  lock_ = Descriptor(open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    FailRun("another run is saving a checkpoint in {}", folder_);
-  }
+StagedSave::StagedSave(std::string folder, const std::vector<std::string>& file_names,
+                       std::shared_ptr<FolderLock> lock)
+    : folder_(std::move(folder)),
+      lock_(lock != nullptr ? std::move(lock) : std::make_shared<FolderLock>(folder_)) {
+  lock_->Acquire();
   if (HasCommitted(folder_)) MoveUp();
   DiscardStaged(folder_);
 
   const CheckpointFolder present(folder_);
-  std::vector<std::string> in_the_way = present.OtherShardFiles();
+  const std::set<std::string_view> own = NamesIn(present.manifest());
+  std::vector<std::string> in_the_way = present.OtherFiles(kShardEnding);
   for (const std::string& name : file_names) {
-    if (Exists(In(folder_, name)) && !Lists(present.manifest(), name)) in_the_way.push_back(name);
+    if (!own.contains(name) && Exists(In(folder_, name))) in_the_way.push_back(name);
   }
   if (!in_the_way.empty()) {
     Fail(
@@ -144,10 +222,11 @@ StagedSave::StagedSave(std::string folder, const std::vector<std::string>& file_
 }
 
 StagedSave::~StagedSave() {
-  if (!HasCommitted(folder_)) DiscardStaged(folder_);
+  if (lock_->held() && !HasCommitted(folder_)) DiscardStaged(folder_);
 }
 
 void StagedSave::Commit(const Manifest& manifest) {
+  if (!lock_->held()) Fail("cannot save in {}: another process removed this run's lock", folder_);
   WriteFile(In(StagingFolder(folder_), Manifest::kFileName), manifest.Format());
   MoveUp();
 }
@@ -166,10 +245,9 @@ void StagedSave::MoveUp() const {
       Move(from, In(folder_, file.name));
     }
   }
-  if (previous) {
-    for (const Manifest::File& file : previous->files) {
-      if (!Lists(next, file.name)) Remove(In(folder_, file.name));
-    }
+  const std::set<std::string_view> kept = NamesIn(next);
+  for (const std::string_view name : NamesIn(previous)) {
+    if (!kept.contains(name)) Remove(In(folder_, name));
   }
   SyncFolder(folder_);
   Remove(guard);

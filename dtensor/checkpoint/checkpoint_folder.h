@@ -1,10 +1,14 @@
 #pragma once
 
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "weft/base/error.h"
+#include "weft/dtensor/checkpoint/folder_lock.h"
 #include "weft/dtensor/checkpoint/manifest.h"
 #include "weft/io/file.h"
 
@@ -14,25 +18,63 @@
 // the way is a whole checkpoint. It needs nothing of the file system but an atomic rename.
 namespace weft::internal {
 
-// A checkpoint's folder, for reading.
+// Says that a save got in the way of a reader, which may try again.
+class CheckpointReplaced : public Error {
+ public:
+  explicit CheckpointReplaced(const std::string& message) : Error(Kind::kRunFailed, message) {}
+};
+
+// Calls `read` again, a few times, while it throws CheckpointReplaced.
+void RetryIfReplaced(const std::function<void()>& read);
+
+// Finds the files that a checkpoint's manifest lists.
+struct FileLocator {
+  std::string folder;
+  bool staged = false;  // Whether some may not have been moved up yet.
+
+  bool Has(std::string_view name) const;
+  std::string PathOf(std::string_view name) const;
+
+  template <typename File>
+  std::unique_ptr<File> Open(std::string_view name) const {
+    try {
+      return std::make_unique<File>(PathOf(name));
+    } catch (const Error&) {
+      if (!staged) throw;
+      return std::make_unique<File>(PathOf(name));  // It may just have been moved up.
+    }
+  }
+  // All of a file that holds no tensors.
+  std::string ReadSmall(std::string_view name) const;
+  // Throws unless `checksum` is the one that the file was saved with.
+  void CheckChecksum(const Manifest::File& file, uint32_t checksum) const;
+};
+
+// A checkpoint's folder, as it was at one moment, for reading.
 class CheckpointFolder {
  public:
   // Throws if it is no folder, or has a bad manifest.
   explicit CheckpointFolder(std::string path);
 
-  const std::string& path() const { return path_; }
+  const std::string& path() const { return files_.folder; }
+  const FileLocator& files() const { return files_; }
   // None if weft has saved no checkpoint here.
   const std::optional<Manifest>& manifest() const { return manifest_; }
-  // Of a file that the manifest lists.
-  std::string PathOf(std::string_view name) const;
-  // The names of the safetensors files here that weft did not write, sorted.
-  std::vector<std::string> OtherShardFiles() const;
+  // The names of the files with this ending that weft did not write, sorted.
+  std::vector<std::string> OtherFiles(std::string_view ending) const;
+
+  // Throws CheckpointReplaced if a save has been committed or completed since that moment. If not,
+  // the files that have been opened so far, by any process, are the manifest's.
+  void CheckUnchanged() const;
+  // Calls `read`, and then CheckUnchanged even if it throws, so that no sound file gets the blame.
+  void ReadUnchanged(const std::function<void()>& read) const;
 
  private:
-  std::string path_;
+  FileLocator files_;
+  // It stays open so that no later manifest can get its inode, which is what tells saves apart.
+  std::shared_ptr<Descriptor> manifest_file_;
   std::optional<Manifest> manifest_;
   std::optional<Manifest> replaced_;  // While staged files are being moved up.
-  bool staged_ = false;
 };
 
 // Gives the files of a folder's checkpoint second names in a folder inside it, where later saves
@@ -45,11 +87,15 @@ std::string StagingFolder(const std::string& folder);
 // One save, as the single process that leads it sees it. Without Commit it leaves no trace.
 class StagedSave {
  public:
-  // Makes the folders, and completes or discards what a killed save left. Throws if another save is
-  // running there, or if files that are not a checkpoint's are in the way of `file_names`.
-  StagedSave(std::string folder, const std::vector<std::string>& file_names);
+  // Makes the folders, and completes or discards what a killed save left. It locks the folder,
+  // unless it is given the lock. Throws if another run has that, or if files that are not a
+  // checkpoint's are in the way of `file_names`.
+  StagedSave(std::string folder, const std::vector<std::string>& file_names,
+             std::shared_ptr<FolderLock> lock = nullptr);
   StagedSave(const StagedSave&) = delete;
   ~StagedSave();
+
+  const std::shared_ptr<FolderLock>& lock() const { return lock_; }
 
   // All that `manifest` lists must be durable in the staging folder.
   void Commit(const Manifest& manifest);
@@ -58,7 +104,7 @@ class StagedSave {
   void MoveUp() const;
 
   std::string folder_;
-  Descriptor lock_;
+  std::shared_ptr<FolderLock> lock_;
 };
 
 }  // namespace weft::internal

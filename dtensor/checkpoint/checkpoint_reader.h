@@ -10,34 +10,36 @@
 
 #include "weft/base/box.h"
 #include "weft/dtensor/checkpoint/checkpoint_folder.h"
-#include "weft/io/safetensors.h"
+#include "weft/dtensor/checkpoint/shard_file.h"
 
 namespace weft::internal {
 
-// Where a shard file's blocks lie in their tensors, under the keys that PyTorch uses.
-SafetensorsMetadata ShardMetadata(const std::map<std::string, Dims>& offsets);
-
 // A checkpoint as whole tensors, whichever ranks wrote it. A folder without a manifest is read as
 // PyTorch's: all its safetensors files, with no checksums.
+//
+// It keeps the files open, so it goes on reading one checkpoint while saves replace it. If there
+// are too many for that, reading throws CheckpointReplaced after a save.
 class CheckpointReader {
  public:
-  struct Block {
-    size_t file;  // In files().
-    Box box;
-  };
   struct StoredTensor {
     DType dtype;
     Shape shape;
-    std::vector<Block> blocks;
+    std::vector<Block> blocks;  // Of files(), sorted by their offset on `sorted_dim`.
+    int sorted_dim = 0;
+    int64_t longest = 0;  // The largest size of a block on that dim.
+
+    // The blocks that share elements with `box`, found without looking at all of them.
+    std::vector<const Block*> BlocksIn(const Box& box) const;
   };
 
-  // Reads the headers alone. Throws unless every file is there, at its size, with no other shard
-  // file beside it, and the blocks cover every tensor.
-  explicit CheckpointReader(std::string folder);
+  // Reads the headers and the small files. Throws unless every file is there, at its size, with no
+  // other shard file beside it, and the blocks cover every tensor.
+  explicit CheckpointReader(const std::string& folder);
 
-  const std::string& path() const { return folder_.path(); }
-  bool has_manifest() const { return folder_.manifest().has_value(); }
-  const std::optional<Manifest>& manifest() const { return folder_.manifest(); }
+  const CheckpointFolder& folder() const { return *folder_; }
+  const std::string& path() const { return folder_->path(); }
+  bool has_manifest() const { return manifest().has_value(); }
+  const std::optional<Manifest>& manifest() const { return folder_->manifest(); }
   const std::vector<Manifest::File>& files() const { return files_; }
   const std::map<std::string, StoredTensor, std::less<>>& tensors() const { return tensors_; }
   std::map<std::string, std::string> metadata() const;
@@ -50,21 +52,21 @@ class CheckpointReader {
   // Throws if there is no such tensor.
   const StoredTensor& Get(std::string_view name) const;
   // Copies a box of a tensor to `out`: row-major, in the stored dtype.
-  void Read(std::string_view name, const Box& box, void* out);
-  // Throws if a save has replaced the checkpoint since it was opened. Files are opened by name as
-  // they are needed, so what was read counts only after this.
-  void CheckUnchanged() const;
+  void Read(std::string_view name, const Box& box, void* out) const;
 
  private:
+  void ListFiles();
+  void ReadFiles();
   void CheckSize(const Manifest::File& file) const;
-  void AddBlocks(size_t file);
-  void CheckCovered(const std::string& name, StoredTensor& tensor) const;
-  const SafetensorsFile& Open(size_t file);
+  void AddBlocks(size_t file, const SafetensorsFile& shard);
+  void CheckCovered(const std::string& name, const StoredTensor& tensor) const;
+  std::shared_ptr<const ShardFile> Open(const std::string& name) const;
 
-  CheckpointFolder folder_;
+  std::optional<CheckpointFolder> folder_;
   std::vector<Manifest::File> files_;
   std::map<std::string, StoredTensor, std::less<>> tensors_;
-  std::map<size_t, std::unique_ptr<SafetensorsFile>> open_;
+  std::map<std::string, std::string> small_files_;
+  std::map<std::string, std::shared_ptr<const ShardFile>> open_;
 };
 
 }  // namespace weft::internal

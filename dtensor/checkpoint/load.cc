@@ -1,11 +1,14 @@
+#include <absl/crc/crc32c.h>
+
+#include <memory>
 #include <optional>
-#include <set>
 
 #include "weft/base/error.h"
 #include "weft/dtensor/checkpoint/agreement.h"
 #include "weft/dtensor/checkpoint/checkpoint.h"
-#include "weft/dtensor/checkpoint/checkpoint_reader.h"
-#include "weft/dtensor/checkpoint/migration.h"
+#include "weft/dtensor/checkpoint/load_plan.h"
+#include "weft/dtensor/checkpoint/narrowing.h"
+#include "weft/dtensor/checkpoint/shard_file.h"
 #include "weft/dtensor/context.h"
 #include "weft/dtensor/reshard.h"
 #include "weft/io/utf8.h"
@@ -14,102 +17,141 @@
 namespace weft {
 namespace {
 
-using internal::CheckpointReader;
+using internal::Block;
 using internal::Context;
 using internal::Json;
-using internal::Quoted;
+using internal::LoadPlan;
+using internal::ShardFile;
 
-// The targets that the checkpoint has values for, under the names that it knows them by.
-NamedTensors ByStoredName(const CheckpointReader& reader, const NamedTensors& tensors) {
-  if (!reader.has_manifest()) return tensors;
-  NamedTensors targets;
-  for (const auto& [name, tensor] : tensors) {
-    if (const auto stored = internal::StoredName(*reader.manifest(), name)) {
-      targets.emplace_back(*stored, tensor);
+// The values of one target's box, held where a save cannot take them away: in open files, or in
+// memory once the process has too many of those.
+class HeldBox {
+ public:
+  explicit HeldBox(const LoadPlan::Target& target)
+      : tensor_(target.tensor),
+        name_(target.stored_name),
+        dtype_(target.stored_dtype),
+        box_(tensor_.box()) {}
+
+  // Takes the part of the box that a block of this file has.
+  void Take(const std::shared_ptr<const ShardFile>& file, const Block& block, bool keep_open,
+            const std::string& folder) {
+    const Box part = Intersect(box_, block.box);
+    std::vector<char> bytes;
+    if (!keep_open || internal::CanOverflow(dtype_, tensor_.dtype())) {
+      bytes.resize(part.elements() * SizeOf(dtype_));
+      file->Read(block, dtype_, part, bytes.data());
+      internal::CheckNarrowing(
+          fmt::format("the tensor {} of the checkpoint in {}", internal::Quoted(name_), folder),
+          bytes.data(), part.elements(), dtype_, tensor_.dtype());
+    }
+    if (keep_open) {
+      in_files_.emplace_back(file, block);
+    } else {
+      copies_.emplace_back(part, std::move(bytes));
     }
   }
-  return targets;
-}
 
-// Returns the names that this rank answers for: those of the tensors whose mesh it leads.
-Json CheckTargets(const CheckpointReader& reader, const NamedTensors& tensors, int rank) {
-  Json names = Json::Array();
-  for (const auto& [name, tensor] : tensors) {
-    const CheckpointReader::StoredTensor& stored = reader.Get(name);
-    const bool convertible =
-        stored.dtype == tensor.dtype() || (IsFloat(stored.dtype) && IsFloat(tensor.dtype()));
-    if (stored.shape != tensor.shape() || !convertible) {
-      Fail("the checkpoint in {} holds {} as {}{}, which cannot be loaded into {}{}", reader.path(),
-           Quoted(name), stored.dtype, stored.shape, tensor.dtype(), tensor.shape());
+  void Fill() const {
+    Context& context = Context::Of(tensor_);
+    Device& cpu = context.device(DeviceKind::kCpu);
+    if (!tensor_.has_local()) tensor_.state().local = context.Empty(tensor_.spec()).local();
+    const Tensor& shard =
+        tensor_.local().wrapped() ? tensor_.local() : internal::MutableLocal(tensor_);
+    if (!tensor_.spec().has_partial()) {
+      ReadInto(shard, cpu);
+      return;
     }
-    if (tensor.mesh().ranks().front() == rank) names.Push(name);
+    const DTensor reduced = context.Empty(tensor_.spec().Reduced());
+    ReadInto(reduced.local(), cpu);
+    shard.device().kernels().Copy(internal::Reshard(reduced, tensor_.spec()).local(), shard);
   }
-  return names;
+
+ private:
+  void ReadInto(const Tensor& shard, Device& cpu) const {
+    const bool direct =
+        shard.device().kind() == DeviceKind::kCpu && shard.dtype() == dtype_ && shard.contiguous();
+    const Tensor host = direct ? shard : Tensor::Empty(cpu, box_.shape, dtype_);
+    for (const auto& [file, block] : in_files_) file->Read(block, dtype_, box_, host.data());
+    for (const auto& [part, bytes] : copies_) {
+      internal::PastePart(bytes.data(), part, dtype_, box_, host.data());
+    }
+    if (!direct) shard.device().kernels().Copy(host.To(shard.device()), shard);
+  }
+
+  DTensor tensor_;
+  std::string name_;
+  DType dtype_;  // In the files.
+  Box box_;
+  std::vector<std::pair<std::shared_ptr<const ShardFile>, Block>> in_files_;
+  std::vector<std::pair<Box, std::vector<char>>> copies_;
+};
+
+// Returns the small files.
+std::map<std::string, std::string> VerifyFiles(const LoadPlan& plan) {
+  std::map<std::string, std::string> small_files;
+  for (const internal::Manifest::File& file : plan.to_verify) {
+    if (internal::IsShardFile(file.name) || file.name == internal::Manifest::kFileName) {
+      const auto input = plan.files.Open<internal::InputFile>(file.name);
+      plan.files.CheckChecksum(file, input->Checksum(0, input->size()));
+    } else {
+      const std::string& contents = small_files[file.name] = plan.files.ReadSmall(file.name);
+      plan.files.CheckChecksum(file, static_cast<uint32_t>(absl::ComputeCrc32c(contents)));
+    }
+  }
+  return small_files;
 }
 
-void CheckAllUsed(const CheckpointReader& reader, const std::vector<Json>& names_by_rank) {
-  std::set<std::string_view> used;
-  for (const Json& names : names_by_rank) {
-    for (const Json& name : names.items()) used.insert(name.AsString());
+std::vector<HeldBox> HoldBoxes(const LoadPlan& plan) {
+  std::vector<HeldBox> boxes(plan.targets.begin(), plan.targets.end());
+  std::vector<std::vector<std::pair<HeldBox*, const Block*>>> by_file(plan.shards.size());
+  for (size_t i = 0; i < boxes.size(); ++i) {
+    for (const Block& block : plan.targets[i].blocks)
+      by_file[block.file].emplace_back(&boxes[i], &block);
   }
-  for (const auto& [name, tensor] : reader.tensors()) {
-    if (used.contains(name)) continue;
-    const size_t more = reader.tensors().size() - used.size() - 1;
-    Fail("the checkpoint in {} holds {}{}, which nothing here takes", reader.path(), Quoted(name),
-         more > 0 ? fmt::format(" and {} more tensors", more) : "");
+  for (size_t i = 0; i < by_file.size(); ++i) {
+    const std::shared_ptr<const ShardFile> file = plan.files.Open<ShardFile>(plan.shards[i]);
+    const bool keep_open = ShardFile::CanStayOpen();
+    for (const auto& [box, block] : by_file[i])
+      box->Take(file, *block, keep_open, plan.files.folder);
   }
+  return boxes;
 }
 
-void ReadShard(CheckpointReader& reader, const std::string& name, const Box& box,
-               const Tensor& shard, Device& cpu) {
-  const DType stored = reader.Get(name).dtype;
-  if (shard.device().kind() == DeviceKind::kCpu && shard.dtype() == stored && shard.contiguous()) {
-    reader.Read(name, box, shard.data());
-    return;
-  }
-  const Tensor host = Tensor::Empty(cpu, box.shape, stored);
-  reader.Read(name, box, host.data());
-  shard.device().kernels().Copy(host.To(shard.device()), shard);
-}
-
-void ReadInto(CheckpointReader& reader, const std::string& name, const DTensor& tensor) {
-  Context& context = Context::Of(tensor);
-  Device& cpu = context.device(DeviceKind::kCpu);
-  if (!tensor.has_local()) tensor.state().local = context.Empty(tensor.spec()).local();
-  const Tensor& shard = tensor.local().wrapped() ? tensor.local() : internal::MutableLocal(tensor);
-  if (!tensor.spec().has_partial()) {
-    ReadShard(reader, name, tensor.box(), shard, cpu);
-    return;
-  }
-  const DTensor reduced = context.Empty(tensor.spec().Reduced());
-  ReadShard(reader, name, reduced.box(), reduced.local(), cpu);
-  shard.device().kernels().Copy(internal::Reshard(reduced, tensor.spec()).local(), shard);
+// Runs `read` on every rank. If a save has got in the way, that is the error, whatever they found.
+void ReadUnchanged(World& world, const LoadPlan& plan, const std::function<void()>& read) {
+  std::optional<Error> failure;
+  const auto attempt = [&] {
+    try {
+      read();
+    } catch (const Error& error) {
+      failure = error;
+    }
+    return Json();
+  };
+  internal::Agree(world, attempt, [&](const std::vector<Json>&) {
+    plan.folder->CheckUnchanged();
+    return std::vector<Json>();
+  });
+  internal::Agree(world, [&] { return failure ? throw *failure : Json(); });
 }
 
 }  // namespace
 
 CheckpointExtras LoadCheckpoint(World& world, const std::string& folder,
                                 const NamedTensors& tensors, const LoadOptions& options) {
-  std::optional<CheckpointReader> reader;
   CheckpointExtras extras;
-  // The ranks share the checksums, so that between them they read each shard once.
-  internal::Agree(world, [&] {
-    reader.emplace(folder);
-    for (size_t i = world.rank(); i < reader->files().size(); i += world.size()) {
-      if (internal::IsShardFile(reader->files()[i].name)) reader->Verify(reader->files()[i]);
-    }
-    extras = {reader->metadata(), reader->ReadSmallFiles()};
-    return Json();
+  std::vector<HeldBox> boxes;
+  internal::RetryIfReplaced([&] {
+    boxes.clear();
+    const LoadPlan plan = internal::PlanLoad(world, folder, tensors, options.allow_unused);
+    ReadUnchanged(world, plan, [&] {
+      extras = {plan.metadata, VerifyFiles(plan)};
+      boxes = HoldBoxes(plan);
+    });
   });
-  const NamedTensors targets = ByStoredName(*reader, tensors);
-  const std::vector<Json> names =
-      internal::Agree(world, [&] { return CheckTargets(*reader, targets, world.rank()); });
-  if (!options.allow_unused) CheckAllUsed(*reader, names);
   internal::Agree(world, [&] {
-    for (const auto& [name, tensor] : targets) {
-      if (tensor.mesh().Contains(world.rank())) ReadInto(*reader, name, tensor);
-    }
-    reader->CheckUnchanged();
+    for (const HeldBox& box : boxes) box.Fill();
     return Json();
   });
   return extras;

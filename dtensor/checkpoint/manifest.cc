@@ -2,7 +2,6 @@
 
 #include <absl/crc/crc32c.h>
 
-#include <algorithm>
 #include <set>
 
 #include "weft/base/error.h"
@@ -37,11 +36,6 @@ Manifest::Tensor ParseTensor(const Json& json) {
 }
 
 }  // namespace
-
-const Manifest::File* Manifest::FindFile(std::string_view name) const {
-  const auto found = std::ranges::find(files, name, &File::name);
-  return found == files.end() ? nullptr : &*found;
-}
 
 std::string Manifest::Format() const {
   Json texts = Json::Object();

@@ -32,9 +32,6 @@ struct Manifest {
   std::map<std::string, std::string> metadata;
   int version = kVersion;
 
-  // Null if it lists no such file.
-  const File* FindFile(std::string_view name) const;
-
   // JSON, with a checksum of its own.
   std::string Format() const;
   // Throws, naming `source`, unless the text is an unaltered manifest of a known version.
@@ -42,8 +39,10 @@ struct Manifest {
   static Manifest Load(const std::string& path);
 };
 
+inline constexpr std::string_view kShardEnding = ".safetensors";
+
 // Whether a checkpoint's file holds tensors.
-inline bool IsShardFile(std::string_view name) { return name.ends_with(".safetensors"); }
+inline bool IsShardFile(std::string_view name) { return name.ends_with(kShardEnding); }
 
 // Refuses a name, found in `source`, that a checkpoint's file cannot have: any but a plain, visible
 // name inside the folder.

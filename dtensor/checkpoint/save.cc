@@ -1,17 +1,21 @@
 #include <absl/crc/crc32c.h>
 
+#include <filesystem>
 #include <memory>
 
 #include "weft/base/error.h"
 #include "weft/dtensor/checkpoint/agreement.h"
 #include "weft/dtensor/checkpoint/checkpoint.h"
-#include "weft/dtensor/checkpoint/checkpoint_reader.h"
+#include "weft/dtensor/checkpoint/checkpoint_folder.h"
+#include "weft/dtensor/checkpoint/reserved_folder.h"
 #include "weft/dtensor/checkpoint/save_plan.h"
+#include "weft/dtensor/checkpoint/shard_file.h"
 #include "weft/io/utf8.h"
 
 namespace weft {
 namespace {
 
+using internal::FolderLock;
 using internal::Json;
 using internal::Manifest;
 
@@ -68,33 +72,23 @@ Manifest::File WriteExtra(const std::string& staging, const std::string& name,
 
 // Null on all ranks but the first.
 std::unique_ptr<internal::StagedSave> Begin(World& world, const std::string& folder,
-                                            const CheckpointExtras& extras) {
+                                            const CheckpointExtras& extras,
+                                            const std::shared_ptr<FolderLock>& lock) {
   std::unique_ptr<internal::StagedSave> save;
   internal::Agree(world, [&] {
     if (world.rank() != 0) return Json();
     CheckMetadata(extras);
-    save = std::make_unique<internal::StagedSave>(folder, FileNames(extras, world.size()));
+    save = std::make_unique<internal::StagedSave>(folder, FileNames(extras, world.size()), lock);
     return Json();
   });
   return save;
 }
 
-}  // namespace
-
-void CheckSavable(World& world, const std::string& folder, const CheckpointExtras& extras) {
-  Begin(world, folder, extras);
-}
-
-void SaveCheckpoint(World& world, const std::string& folder, const NamedTensors& tensors,
-                    const CheckpointExtras& extras) {
-  const internal::SavePlan plan = internal::PlanSave(world, tensors);
+void Write(World& world, const std::string& folder, const internal::SavePlan& plan,
+           const CheckpointExtras& extras, const std::shared_ptr<FolderLock>& lock = nullptr) {
   const std::string staging = internal::StagingFolder(folder);
-
-  std::unique_ptr<internal::StagedSave> save = Begin(world, folder, extras);
-  const std::vector<Json> shards =
-      internal::Agree(world, [&] { return WriteShard(world, staging, plan.mine); });
-  internal::Agree(world, [&] {
-    if (!save) return Json();
+  std::unique_ptr<internal::StagedSave> save = Begin(world, folder, extras, lock);
+  const auto commit = [&](const std::vector<Json>& shards) {
     Manifest manifest{.tensors = plan.tensors, .metadata = extras.metadata};
     for (int rank = 0; rank < world.size(); ++rank) {
       if (const Json& shard = shards[rank]; !shard.is_null()) {
@@ -106,8 +100,58 @@ void SaveCheckpoint(World& world, const std::string& folder, const NamedTensors&
     }
     save->Commit(manifest);
     save.reset();
-    return Json();
-  });
+    return std::vector<Json>();
+  };
+  internal::Agree(world, [&] { return WriteShard(world, staging, plan.mine); }, commit);
 }
 
+// Names a folder that does not exist: inside `folder`, or beside it if that is no folder now.
+std::string NewFolderNear(World& world, const std::string& folder) {
+  const auto path = [&](bool inside, int number) {
+    const size_t length = folder.find_last_not_of('/') + 1;
+    return fmt::format("{}{}rescued-{}", folder.substr(0, length), inside ? '/' : '-', number);
+  };
+  const auto choose = [&](const std::vector<Json>& ranks) {
+    const bool inside = internal::IsFolder(folder);
+    int number = 1;
+    for (std::error_code ignored; std::filesystem::exists(path(inside, number), ignored);) ++number;
+    return std::vector(ranks.size(), Json::Array().Push(inside).Push(number));
+  };
+  const Json choice = internal::Agree(world, [] { return Json(); }, choose);
+  return path(choice[0].AsBool(), choice[1].As<int>());
+}
+
+}  // namespace
+
+void CheckSavable(World& world, const std::string& folder, const CheckpointExtras& extras) {
+  Begin(world, folder, extras, nullptr);
+}
+
+void SaveCheckpoint(World& world, const std::string& folder, const NamedTensors& tensors,
+                    const CheckpointExtras& extras) {
+  Write(world, folder, internal::PlanSave(world, tensors), extras);
+}
+
+namespace internal {
+
+ReservedFolder::ReservedFolder(World& world, std::string folder, const CheckpointExtras& extras)
+    : world_(world), folder_(std::move(folder)) {
+  if (const auto save = Begin(world_, folder_, extras, nullptr)) lock_ = save->lock();
+}
+
+ReservedFolder::Saved ReservedFolder::Save(const NamedTensors& tensors,
+                                           const CheckpointExtras& extras) {
+  const SavePlan plan = PlanSave(world_, tensors);
+  try {
+    Write(world_, folder_, plan, extras, lock_);
+    return {folder_};
+  } catch (const Error& error) {
+    if (error.kind() != Error::Kind::kBadInput) throw;
+    if (spare_.empty()) spare_ = NewFolderNear(world_, folder_);
+    Write(world_, spare_, plan, extras);
+    return {spare_, error.what()};
+  }
+}
+
+}  // namespace internal
 }  // namespace weft

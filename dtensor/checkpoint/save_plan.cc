@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
-#include <set>
+#include <optional>
 
 #include "weft/base/error.h"
 #include "weft/dtensor/checkpoint/agreement.h"
@@ -13,9 +13,6 @@
 
 namespace weft::internal {
 namespace {
-
-// For each name, the specs of its copies. The first copy is the one that is written.
-using Catalog = std::map<std::string, std::vector<Spec>>;
 
 // Which of the ranks that hold the same box this one is, and how many there are.
 struct Replica {
@@ -106,133 +103,173 @@ NamedTensors HeldHere(World& world, const NamedTensors& reduced) {
   return held;
 }
 
-// Each tensor is announced by the first rank of its mesh.
-Json Announce(const NamedTensors& held, int rank) {
-  Json list = Json::Array();
-  for (const auto& [name, tensor] : held) {
-    if (tensor.mesh().ranks().front() != rank) continue;
-    list.Push(Json::Array().Push(name).Push(format_as(tensor.spec())));
-  }
-  return list;
-}
-
-Catalog MakeCatalog(const std::vector<Json>& announcements) {
-  Catalog catalog;
-  for (const Json& list : announcements) {
-    for (const Json& item : list.items()) {
-      const std::string& name = item[0].AsString();
-      std::vector<Spec>& copies = catalog[name];
-      const Spec& spec = copies.emplace_back(Spec::Parse(item[1].AsString()));
-      if (spec.shape() != copies[0].shape() || spec.dtype() != copies[0].dtype()) {
-        FailDifferent(name, copies[0], spec);
-      }
-    }
-  }
-  return catalog;
-}
-
-// [name, copy, replica, digest] for each shard whose values another rank or copy should have too.
-// Throws unless this rank holds just what the catalog says it does.
-Json DigestShared(const NamedTensors& held, const Catalog& catalog, int rank) {
-  Json digests = Json::Array();
-  std::set<const Spec*> found;
-  for (const auto& [name, tensor] : held) {
-    const auto copies = catalog.find(name);
-    if (copies == catalog.end() || std::ranges::count(copies->second, tensor.spec()) == 0) {
-      Fail("rank {} saves {} as {}, but rank {} does not", rank, Quoted(name), tensor.spec(),
-           tensor.mesh().ranks().front());
-    }
-    const auto copy = std::ranges::find(copies->second, tensor.spec());
-    found.insert(&*copy);
-    const Replica replica = ReplicaOf(tensor.spec(), rank);
-    if (replica.count == 1 && copies->second.size() == 1) continue;
-    digests.Push(Json::Array()
-                     .Push(name)
-                     .Push(copy - copies->second.begin())
-                     .Push(replica.index)
-                     .Push(static_cast<int64_t>(Digest(tensor))));
-  }
-  for (const auto& [name, copies] : catalog) {
-    for (const Spec& spec : copies) {
-      if (!spec.mesh().Contains(rank) || found.contains(&spec)) continue;
-      Fail("rank {} saves {} as {}, but rank {} does not", spec.mesh().ranks().front(),
-           Quoted(name), spec, rank);
-    }
-  }
-  return digests;
-}
-
-void CheckSameValues(const std::vector<Json>& digests, const Catalog& catalog) {
-  std::map<std::string, std::map<std::pair<int, int>, uint64_t>> sums;  // By copy and replica.
-  for (const Json& list : digests) {
-    for (const Json& item : list.items()) {
-      sums[item[0].AsString()][{item[1].As<int>(), item[2].As<int>()}] +=
-          static_cast<uint64_t>(item[3].AsInt());
-    }
-  }
-  for (const auto& [name, wholes] : sums) {
-    const std::vector<Spec>& copies = catalog.at(name);
-    for (const auto& [whole, sum] : wholes) {
-      if (sum == wholes.begin()->second) continue;
-      if (whole.first != 0) FailDifferent(name, copies[0], copies[whole.first]);
-      Fail("cannot save {}: it is {}, but its replicas hold different values", Quoted(name),
-           copies[0]);
-    }
-  }
-}
-
 // Gives each tensor to the replica that has the least to write so far.
 class WorkSharer {
  public:
-  bool IsMine(const Spec& spec, int rank) {
-    // A tensor with no elements is written once, so that readers without the manifest learn of it.
-    if (spec.shape().product() == 0) return spec.mesh().ranks().front() == rank;
-    const Replica replica = ReplicaOf(spec, rank);
+  int NextWriter(const Spec& spec) {
     uint32_t replicated_axes = 0;
     for (const Placement& p : spec.placements()) {
       replicated_axes = replicated_axes * 2 + (p.is_replicate() ? 1 : 0);
     }
     std::vector<int64_t>& loads = loads_[{spec.mesh(), replicated_axes}];
-    loads.resize(replica.count);
+    loads.resize(ReplicaOf(spec, spec.mesh().ranks().front()).count);
     const auto least = std::ranges::min_element(loads);
     *least += spec.shape().product() * SizeOf(spec.dtype());
-    return least - loads.begin() == replica.index && !spec.BoxOf(rank).empty();
+    return static_cast<int>(least - loads.begin());
   }
 
  private:
   absl::flat_hash_map<std::pair<DeviceMesh, uint32_t>, std::vector<int64_t>> loads_;
 };
 
+// What all ranks hold, as rank 0 sees it. A name has one copy for each spec that it is held with,
+// and the first copy is the one that is written.
+class Catalog {
+ public:
+  // Throws unless every rank of each tensor's mesh lists it.
+  explicit Catalog(const std::vector<Json>& lists) : held_(ReadSpecs(lists)) {
+    for (int rank = 0; rank < std::ssize(held_); ++rank) {
+      for (const auto& [name, spec] : held_[rank]) {
+        if (spec.mesh().ranks().front() == rank) AddCopy(name, spec);
+      }
+    }
+    for (int rank = 0; rank < std::ssize(held_); ++rank) {
+      for (const auto& [name, spec] : held_[rank]) {
+        const auto place = places_.find(Key(name, spec));
+        if (place == places_.end()) FailUnlisted(name, spec, rank, spec.mesh().ranks().front());
+        tensors_.at(name).copies[place->second].listed[spec.mesh().IndexOf(rank)] = true;
+      }
+    }
+    WorkSharer sharer;
+    for (auto& [name, tensor] : tensors_) {
+      for (const Copy& copy : tensor.copies) CheckListedByAll(name, copy);
+      tensor.writer = sharer.NextWriter(tensor.copies[0].spec);
+    }
+  }
+
+  void Describe(SavePlan& plan) const {
+    for (const auto& [name, tensor] : tensors_) {
+      const Spec& spec = tensor.copies[0].spec;
+      plan.tensors.emplace(name, Manifest::Tensor{spec.dtype(), spec.shape()});
+    }
+  }
+
+  // The places in a rank's list of the tensors that it writes, and of those that it digests because
+  // another rank or copy should have the same values.
+  Json TasksOf(int rank) const {
+    Json write = Json::Array(), digest = Json::Array();
+    for (size_t i = 0; i < held_[rank].size(); ++i) {
+      const auto& [name, spec] = held_[rank][i];
+      const Copies& tensor = tensors_.at(name);
+      const Replica replica = ReplicaOf(spec, rank);
+      if (replica.count > 1 || tensor.copies.size() > 1) digest.Push(i);
+      // A tensor with no elements is written once, for readers that have no manifest.
+      const bool writes = spec.shape().product() == 0
+                              ? spec.mesh().ranks().front() == rank
+                              : replica.index == tensor.writer && !spec.BoxOf(rank).empty();
+      if (writes && spec == tensor.copies[0].spec) write.Push(i);
+    }
+    return Json::Object().Set("write", write).Set("digest", digest);
+  }
+
+  // Each rank gives a digest for every tensor in its list, which is 0 if none was asked for.
+  void CheckSameValues(const std::vector<Json>& digests) {
+    for (int rank = 0; rank < std::ssize(held_); ++rank) {
+      for (size_t i = 0; i < held_[rank].size(); ++i) {
+        const auto& [name, spec] = held_[rank][i];
+        Copy& copy = tensors_.at(name).copies[places_.at(Key(name, spec))];
+        copy.sums[ReplicaOf(spec, rank).index] += static_cast<uint64_t>(digests[rank][i].AsInt());
+      }
+    }
+    for (const auto& [name, tensor] : tensors_) {
+      const Copy& first = tensor.copies[0];
+      for (const Copy& copy : tensor.copies) {
+        if (std::ranges::count(copy.sums, first.sums[0]) == std::ssize(copy.sums)) continue;
+        if (&copy != &first) FailDifferent(name, first.spec, copy.spec);
+        Fail("cannot save {}: it is {}, but its replicas hold different values", Quoted(name),
+             first.spec);
+      }
+    }
+  }
+
+ private:
+  using Key = std::pair<std::string_view, Spec>;
+  struct Copy {
+    Spec spec;
+    std::vector<bool> listed;    // By each rank of the mesh.
+    std::vector<uint64_t> sums;  // Of the digests of each replica.
+  };
+  struct Copies {
+    std::vector<Copy> copies;
+    int writer = 0;  // A replica of the first.
+  };
+
+  [[noreturn]] static void FailUnlisted(std::string_view name, const Spec& spec, int by,
+                                        int not_by) {
+    Fail("rank {} saves {} as {}, but rank {} does not", by, Quoted(name), spec, not_by);
+  }
+
+  static void CheckListedByAll(std::string_view name, const Copy& copy) {
+    const std::span<const int> ranks = copy.spec.mesh().ranks();
+    for (size_t i = 0; i < ranks.size(); ++i) {
+      if (!copy.listed[i]) FailUnlisted(name, copy.spec, ranks.front(), ranks[i]);
+    }
+  }
+
+  void AddCopy(std::string_view name, const Spec& spec) {
+    std::vector<Copy>& copies = tensors_[name].copies;
+    places_.emplace(Key(name, spec), copies.size());
+    copies.push_back({spec, std::vector<bool>(spec.mesh().size()),
+                      std::vector<uint64_t>(ReplicaOf(spec, spec.mesh().ranks().front()).count)});
+    if (spec.shape() != copies[0].spec.shape() || spec.dtype() != copies[0].spec.dtype()) {
+      FailDifferent(name, copies[0].spec, spec);
+    }
+  }
+
+  std::vector<std::vector<NamedSpec>> held_;  // By rank. It owns the names.
+  std::map<std::string_view, Copies> tensors_;
+  absl::flat_hash_map<Key, size_t> places_;  // Among the copies of the name.
+};
+
 }  // namespace
 
 SavePlan PlanSave(World& world, const NamedTensors& tensors) {
-  const int rank = world.rank();
   NamedTensors reduced = tensors;
   for (auto& [name, tensor] : reduced) {
     if (tensor.spec().has_partial()) tensor = Reshard(tensor, tensor.spec().Reduced());
   }
   world.Verify();
 
-  NamedTensors held;
-  const Catalog catalog = MakeCatalog(Agree(world, [&] {
-    held = HeldHere(world, reduced);
-    return Announce(held, rank);
-  }));
-  CheckSameValues(Agree(world, [&] { return DigestShared(held, catalog, rank); }), catalog);
-
   SavePlan plan;
-  std::set<std::string_view> mine;
-  WorkSharer sharer;
-  for (const auto& [name, copies] : catalog) {
-    const Spec& spec = copies[0];
-    plan.tensors.emplace(name, Manifest::Tensor{spec.dtype(), spec.shape()});
-    if (spec.mesh().Contains(rank) && sharer.IsMine(spec, rank)) mine.insert(name);
-  }
-  for (const auto& [name, tensor] : held) {
-    if (mine.contains(name) && tensor.spec() == catalog.at(name)[0]) {
-      plan.mine.emplace_back(name, tensor);
-    }
-  }
+  NamedTensors held;
+  std::optional<Catalog> catalog;
+  const Json tasks = Agree(
+      world,
+      [&] {
+        held = HeldHere(world, reduced);
+        return ListSpecs(held);
+      },
+      [&](const std::vector<Json>& lists) {
+        catalog.emplace(lists).Describe(plan);
+        std::vector<Json> all_tasks(world.size());
+        for (int rank = 0; rank < world.size(); ++rank) all_tasks[rank] = catalog->TasksOf(rank);
+        return all_tasks;
+      });
+  Agree(
+      world,
+      [&] {
+        std::vector<int64_t> digests(held.size());
+        for (const int i : tasks.Get<std::vector<int>>("digest")) {
+          digests[i] = static_cast<int64_t>(Digest(held[i].second));
+        }
+        return Json(digests);
+      },
+      [&](const std::vector<Json>& digests) {
+        catalog->CheckSameValues(digests);
+        return std::vector<Json>();
+      });
+
+  for (const int i : tasks.Get<std::vector<int>>("write")) plan.mine.push_back(held[i]);
   std::ranges::sort(plan.mine, {}, &NamedTensors::value_type::first);
   return plan;
 }

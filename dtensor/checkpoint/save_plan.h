@@ -11,7 +11,7 @@ namespace weft::internal {
 
 // Who writes what in a save.
 struct SavePlan {
-  // What all ranks save between them.
+  // What all ranks save between them. Only rank 0 knows it.
   std::map<std::string, Manifest::Tensor, std::less<>> tensors;
   // The tensors whose shard this rank writes. None is Partial.
   NamedTensors mine;

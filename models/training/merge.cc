@@ -1,6 +1,9 @@
 #include "weft/models/training/merge.h"
 
+#include <absl/crc/crc32c.h>
+
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <vector>
 
@@ -14,8 +17,10 @@ namespace weft::internal {
 namespace {
 
 constexpr char kConfigFile[] = "config.json";
-// In the weights' metadata.
+// The weights' metadata has this key, and one with the checksum of each file that the merge wrote.
 constexpr char kMergedKey[] = "weft_merged";
+std::string ChecksumKey(std::string_view file) { return fmt::format("weft_crc32c:{}", file); }
+
 constexpr int64_t kPieceBytes = int64_t{16} << 20;
 
 std::string WeightsPath(const std::string& folder) {
@@ -54,16 +59,64 @@ std::string WithDType(const std::string& config, DType dtype) {
   return json.Dump(2) + "\n";
 }
 
-bool WasMerged(const std::string& folder) {
+std::string CrcText(std::string_view bytes) {
+  return fmt::format("{:08x}", static_cast<uint32_t>(absl::ComputeCrc32c(bytes)));
+}
+
+// A file cannot hold its own checksum, so that of the weights covers their tensors alone.
+class WeightsChecksum {
+ public:
+  void Add(const std::string& name, std::string_view dtype, const Shape& shape, uint32_t crc) {
+    tensors_[name] = fmt::format("{} {} {:08x}", dtype, shape, crc);
+  }
+  std::string Text() const {
+    std::string lines;
+    for (const auto& [name, description] : tensors_) lines += name + " " + description + "\n";
+    return CrcText(lines);
+  }
+
+ private:
+  std::map<std::string, std::string> tensors_;
+};
+
+// What an earlier merge recorded in the folder's weights. Empty if there was none, or if the
+// weights have been changed since.
+SafetensorsMetadata EarlierMerge(const std::string& folder) {
   try {
-    return SafetensorsFile(WeightsPath(folder)).metadata().contains(kMergedKey);
+    const SafetensorsFile weights(WeightsPath(folder));
+    if (!weights.metadata().contains(kMergedKey)) return {};
+    WeightsChecksum checksum;
+    for (const SafetensorsEntry& entry : weights.entries()) {
+      checksum.Add(entry.name, entry.dtype_name, entry.shape, weights.Checksum(entry.name));
+    }
+    const auto recorded = weights.metadata().find(ChecksumKey(SafetensorsFolder::kSingleFile));
+    if (recorded != weights.metadata().end() && recorded->second != checksum.Text()) return {};
+    return weights.metadata();
   } catch (const Error&) {
-    return false;
+    return {};
   }
 }
 
-void CheckDestination(const std::string& out, const std::map<std::string, std::string>& files,
-                      bool overwrite) {
+void CheckNothingIsLost(const std::string& out, const std::map<std::string, std::string>& files) {
+  const auto refuse = [](const std::string& path) {
+    Fail(
+        "{} exists, and no merge wrote it as it stands: choose another folder, or give --overwrite",
+        path);
+  };
+  const SafetensorsMetadata earlier = EarlierMerge(out);
+  if (earlier.empty() && IsFile(WeightsPath(out))) refuse(WeightsPath(out));
+  for (const auto& [name, contents] : files) {
+    const std::string path = fmt::format("{}/{}", out, name);
+    if (!IsFile(path)) continue;
+    const InputFile file(path);
+    const std::string checksum = fmt::format("{:08x}", file.Checksum(0, file.size()));
+    const auto recorded = earlier.find(ChecksumKey(name));
+    const bool as_merged = recorded != earlier.end() && recorded->second == checksum;
+    if (!as_merged && checksum != CrcText(contents)) refuse(path);
+  }
+}
+
+void CheckDestination(const std::string& out, const std::map<std::string, std::string>& files) {
   if (out.empty()) Fail("cannot merge into a folder with an empty name");
   if (!IsFolder(out)) return;
   if (IsFile(fmt::format("{}/{}", out, Manifest::kFileName))) {
@@ -81,39 +134,55 @@ void CheckDestination(const std::string& out, const std::map<std::string, std::s
       Fail("{} is not part of this checkpoint: remove it, or choose another folder", path);
     }
   }
-  if (overwrite || WasMerged(out)) return;
-  std::vector<std::string> paths = {WeightsPath(out)};
-  for (const auto& [name, contents] : files) paths.push_back(fmt::format("{}/{}", out, name));
-  if (const auto taken = std::ranges::find_if(paths, IsFile); taken != paths.end()) {
-    Fail("{} exists, and no merge wrote it: choose another folder, or give --overwrite", *taken);
-  }
 }
 
-// Appends a box in row-major order. Its dims before `dim` have size 1, and the others are whole.
-void CopyInPieces(CheckpointReader& reader, const FileTensor& tensor, const Box& box, int dim,
-                  SafetensorsWriter& writer) {
-  const int64_t bytes = box.elements() * SizeOf(reader.Get(tensor.parameter).dtype);
+using PieceSink = std::function<void(std::string_view piece)>;
+
+// Reads a box in row-major order. Its dims before `dim` have size 1, and the others are whole.
+void ReadInPieces(const CheckpointReader& reader, const std::string& name, const Box& box, int dim,
+                  const PieceSink& sink) {
+  const int64_t bytes = box.elements() * SizeOf(reader.Get(name).dtype);
   if (bytes <= kPieceBytes) {
-    std::vector<char> piece(bytes);
-    reader.Read(tensor.parameter, box, piece.data());
-    writer.Append(tensor.name, piece.data(), bytes);
+    std::string piece(bytes, '\0');
+    reader.Read(name, box, piece.data());
+    sink(piece);
     return;
   }
   const int64_t size = box.shape[dim];
   const int64_t rows = std::max<int64_t>(1, kPieceBytes / (bytes / size));
   for (int64_t first = 0; first < size; first += rows) {
     const Box part{box.offset.With(dim, first), box.shape.With(dim, std::min(rows, size - first))};
-    CopyInPieces(reader, tensor, part, dim + 1, writer);
+    ReadInPieces(reader, name, part, dim + 1, sink);
   }
+}
+
+void ReadInPieces(const CheckpointReader& reader, const std::string& name, const PieceSink& sink) {
+  ReadInPieces(reader, name, Box::Whole(reader.Get(name).shape), 0, sink);
+}
+
+SafetensorsMetadata RecordMerge(const CheckpointReader& reader,
+                                const std::vector<FileTensor>& tensors,
+                                const std::map<std::string, std::string>& files) {
+  WeightsChecksum weights;
+  for (const FileTensor& tensor : tensors) {
+    absl::crc32c_t crc{0};
+    ReadInPieces(reader, tensor.parameter,
+                 [&](std::string_view piece) { crc = absl::ExtendCrc32c(crc, piece); });
+    weights.Add(tensor.name, SafetensorsName(reader.Get(tensor.parameter).dtype), tensor.shape,
+                static_cast<uint32_t>(crc));
+  }
+  SafetensorsMetadata record = {{kMergedKey, "1"},
+                                {ChecksumKey(SafetensorsFolder::kSingleFile), weights.Text()}};
+  for (const auto& [name, contents] : files) record[ChecksumKey(name)] = CrcText(contents);
+  return record;
 }
 
 }  // namespace
 
 MergeResult MergeCheckpoint(const std::string& checkpoint, const std::string& out, bool overwrite) {
-  CheckpointReader reader(checkpoint);
+  const CheckpointReader reader(checkpoint);
   std::map<std::string, std::string> files = reader.ReadSmallFiles();
-  CheckDestination(out, files, overwrite);
-  for (const Manifest::File& file : reader.files()) reader.Verify(file);
+  CheckDestination(out, files);
 
   MergeResult result{.is_model = files.contains(kConfigFile)};
   const std::vector<FileTensor> tensors =
@@ -125,13 +194,17 @@ MergeResult MergeCheckpoint(const std::string& checkpoint, const std::string& ou
     result.elements += shape.product();
   }
   if (result.is_model) files[kConfigFile] = WithDType(files[kConfigFile], declarations[0].dtype);
+  if (!overwrite) CheckNothingIsLost(out, files);
+  for (const Manifest::File& file : reader.files()) reader.Verify(file);
 
   MakeFolders(out);
-  SafetensorsWriter writer(WeightsPath(out), std::move(declarations), {{kMergedKey, "1"}});
+  SafetensorsWriter writer(WeightsPath(out), std::move(declarations),
+                           RecordMerge(reader, tensors, files));
   for (const FileTensor& tensor : tensors) {
-    CopyInPieces(reader, tensor, Box::Whole(reader.Get(tensor.parameter).shape), 0, writer);
+    ReadInPieces(reader, tensor.parameter, [&](std::string_view piece) {
+      writer.Append(tensor.name, piece.data(), std::ssize(piece));
+    });
   }
-  reader.CheckUnchanged();
   writer.Commit();
   for (const auto& [name, contents] : files) WriteFile(fmt::format("{}/{}", out, name), contents);
   result.bytes = writer.size();

@@ -13,7 +13,7 @@ struct MergeResult {
 
 // Verifies a checkpoint, and writes its weights to `out` as one model.safetensors, beside its small
 // files. Optimizer state is left out. Memory does not grow with the model. Unless `overwrite`, it
-// replaces only what an earlier merge wrote.
+// replaces only files that are as an earlier merge wrote them.
 MergeResult MergeCheckpoint(const std::string& checkpoint, const std::string& out, bool overwrite);
 
 }  // namespace weft::internal

@@ -190,6 +190,41 @@ BENCHMARK_CAPTURE(Checkpoint, write, Access::kWrite)->Iterations(1)->UseRealTime
 BENCHMARK_CAPTURE(Checkpoint, cached, Access::kReadCached)->Iterations(3)->UseRealTime();
 BENCHMARK_CAPTURE(Checkpoint, disk, Access::kReadFromDisk)->Iterations(1)->UseRealTime();
 
+// Saves or loads 100 small tensors on so many thread ranks, each of which holds as much whatever
+// their number. Every tenth is replicated. The time is the CPU time of all ranks together.
+void CheckpointOverRanks(benchmark::State& state, Access access) {
+  const Scratch scratch;
+  const int ranks = static_cast<int>(state.range());
+  Launch({.ranks = ranks, .threads = 1}, [&](World& world) {
+    const DeviceMesh mesh({{"x", ranks}});
+    NamedTensors tensors;
+    for (int i = 0; i < 100; ++i) {
+      tensors.emplace_back(fmt::to_string(i), i % 10 == 0
+                                                  ? Ones(world, mesh, {64}, {Replicate()})
+                                                  : Ones(world, mesh, {ranks, 64}, {Shard(0)}));
+    }
+    const Body save = [&] { SaveCheckpoint(world, scratch / "saved", tensors); };
+    const Body load = [&] { LoadCheckpoint(world, scratch / "saved", tensors); };
+    const Body& body = access == Access::kWrite ? save : load;
+    save();
+    if (world.rank() == 0) {
+      for ([[maybe_unused]] auto iteration : state) body();
+    } else {
+      for (int64_t i = 0; i < state.max_iterations; ++i) body();
+    }
+  });
+}
+BENCHMARK_CAPTURE(CheckpointOverRanks, save, Access::kWrite)
+    ->Arg(25)
+    ->Arg(250)
+    ->Iterations(5)
+    ->MeasureProcessCPUTime();
+BENCHMARK_CAPTURE(CheckpointOverRanks, load, Access::kReadCached)
+    ->Arg(25)
+    ->Arg(250)
+    ->Iterations(5)
+    ->MeasureProcessCPUTime();
+
 // The same bytes as a plain file for each rank, written durably or read into memory that it has.
 void PlainFile(benchmark::State& state, Access access) {
   const Scratch scratch;

@@ -148,7 +148,8 @@ void AddCheckpointCommand(Command weft) {
   add("merge", "Write a model folder that transformers and weft load",
       "weft checkpoint merge run my-model", Merge)
       .Required("out", arguments->out, "The folder to write")
-      .Option("--overwrite", arguments->overwrite, "Replace files that no merge wrote");
+      .Option("--overwrite", arguments->overwrite,
+              "Replace files that no merge wrote, or that were changed since");
 }
 
 }  // namespace weft::cli

@@ -1,6 +1,7 @@
 #include "weft/dtensor/checkpoint/checkpoint.h"
 
 #include <catch2/catch_test_macros.hpp>
+#include <cmath>
 #include <filesystem>
 
 #include "tests/dtensor/checkpoint/counting.h"
@@ -94,6 +95,52 @@ TEST_CASE("extras come back on every rank, floats convert, and no other tensor s
     if (!w.has_local()) return;
     ExpectCounting(w);
     ExpectCounting(before, 50);
+  });
+}
+
+TEST_CASE("a finite value that would become infinite is refused on all ranks") {
+  struct Case {
+    DType from, to;
+    double fits, rounds_to, overflows;
+  };
+  // A value halfway from the largest one to the next power of two rounds up.
+  const Case cases[] = {{DType::kF32, DType::kF16, 65519, 65504, 65520},
+                        {DType::kBF16, DType::kF16, -65280, -65280, -65536},
+                        {DType::kF64, DType::kF16, 65519, 65504, 1e300},
+                        {DType::kF32, DType::kBF16, 0x1.fep127, 0x1.fep127, 0x1.ffp127},
+                        {DType::kF64, DType::kBF16, 0x1.fe8p127, 0x1.fep127, -1e39},
+                        {DType::kF64, DType::kF32, 0x1.fffffe8p127, 0x1.fffffep127, 0x1p128}};
+  const std::string folder = ScratchFolder();
+  OnRanks(2, [&](World& world) {
+    const DeviceMesh mesh{{"tp", 2}};
+    for (const Case& c : cases) {
+      const auto save = [&](double last) {
+        const Tensor whole = Tensor::FromVector<double>(world.device(), {1, INFINITY, last}, {3});
+        SaveCheckpoint(world, folder,
+                       {{"a", Counting(world, mesh, {2}, "S0")},
+                        {"b", DTensor::Distribute(world, whole.Cast(c.from), mesh, {Shard(0)})}});
+      };
+      const NamedTensors targets = {{"a", Counting(world, mesh, {2}, "S0", 50)},
+                                    {"b", Counting(world, mesh, {3}, "S0", 50, c.to)}};
+      save(c.overflows);
+      ExpectError([&] { LoadCheckpoint(world, folder, targets); }, {"\"b\"", format_as(c.to)});
+      for (const auto& [name, tensor] : targets) ExpectCounting(tensor, 50);
+      save(c.fits);
+      LoadCheckpoint(world, folder, targets);
+      Expect(targets[1].second.ToVector<double>() == std::vector<double>{1, INFINITY, c.rounds_to});
+    }
+  });
+}
+
+TEST_CASE("ranks that see different checkpoints under their folder's name load neither") {
+  const std::string folders[] = {ScratchFolder(), ScratchFolder()};
+  SaveTwoShards(folders[0]);
+  SaveTwoShards(folders[1], 1);
+  OnRanks(2, [&](World& world) {
+    const DTensor w = Counting(world, {{"tp", 2}}, {4, 3}, "S0", 50);
+    ExpectError([&] { LoadCheckpoint(world, folders[world.rank()], {{"w", w}}); },
+                {folders[1], "another save"});
+    ExpectCounting(w, 50);
   });
 }
 
@@ -252,20 +299,6 @@ TEST_CASE("a damaged checkpoint is refused by the name of the file") {
     internal::WriteFile(folder / "manifest.json", text);
     ExpectRefused(folder, {"manifest.json", "altered"});
   }
-}
-
-TEST_CASE("a reader learns that a save has replaced its checkpoint, and blames no file") {
-  const std::string folder = ScratchFolder();
-  SaveTwoShards(folder);
-  const CheckpointReader reader(folder);
-  reader.CheckUnchanged();
-  SaveTwoShards(folder, 100);
-  ExpectError([&] { reader.CheckUnchanged(); }, {"a save replaced", folder});
-  ExpectError(
-      [&] {
-        for (const Manifest::File& file : reader.files()) reader.Verify(file);
-      },
-      {"a save replaced"});
 }
 
 TEST_CASE("a manifest may be saved with a BOM and CRLF, but names no file outside its folder") {

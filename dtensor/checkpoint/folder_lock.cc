@@ -1,0 +1,154 @@
+#include "weft/dtensor/checkpoint/folder_lock.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <climits>
+#include <condition_variable>
+#include <filesystem>
+#include <mutex>
+#include <optional>
+#include <random>
+#include <thread>
+#include <vector>
+
+#include "weft/base/error.h"
+#include "weft/io/file.h"
+
+namespace weft::internal {
+namespace {
+
+using std::chrono::milliseconds;
+
+// A lock file's name is this, a random number, '+', the process id, '@' and the host.
+constexpr std::string_view kLockPrefix = ".weft-lock-";
+constexpr int kTouchesPerPatience = 10;
+
+std::string ThisHost() {
+  char name[HOST_NAME_MAX + 1] = {};
+  gethostname(name, HOST_NAME_MAX);
+  return name;
+}
+
+std::string HostOf(const std::string& lock_file) {
+  return lock_file.substr(lock_file.rfind('@') + 1);
+}
+
+std::vector<std::filesystem::path> LockFilesIn(const std::string& folder) {
+  std::vector<std::filesystem::path> paths;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (entry->path().filename().string().starts_with(kLockPrefix)) paths.push_back(entry->path());
+  }
+  return paths;
+}
+
+[[noreturn]] void FailLocked(const std::string& folder, const std::string& lock_file) {
+  const size_t pid = lock_file.rfind('+') + 1;
+  Fail("another run{} saves its checkpoints in {}; wait for it to end, or choose another folder",
+       lock_file.empty()
+           ? ""
+           : fmt::format(", process {} on {},", lock_file.substr(pid, lock_file.rfind('@') - pid),
+                         HostOf(lock_file)),
+       folder);
+}
+
+// Returns false if the file system has no flock.
+bool Flock(const Descriptor& opened, const std::string& folder) {
+  // The holder makes its lock file just after it gets the flock, and clears away those of the dead.
+  for (int tries = 200; flock(opened.get(), LOCK_EX | LOCK_NB) != 0; --tries) {
+    if (errno != EWOULDBLOCK) return false;
+    const std::vector<std::filesystem::path> files = LockFilesIn(folder);
+    if (files.size() == 1) FailLocked(folder, files.front());
+    if (tries == 0) FailLocked(folder, "");
+    std::this_thread::sleep_for(milliseconds(5));
+  }
+  return true;
+}
+
+// None if the file is gone. Opening it makes a network file system ask its server.
+std::optional<std::pair<int64_t, int64_t>> LastTouch(const std::string& path) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  struct stat status = {};
+  if (fstat(file.get(), &status) != 0 && stat(path.c_str(), &status) != 0) return std::nullopt;
+  return std::pair(status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+}
+
+// Watches for a change, since the clocks of two hosts need not agree.
+bool IsTouchedWithin(const std::string& path, milliseconds patience) {
+  constexpr int kLooks = 10 * kTouchesPerPatience;
+  const auto first = LastTouch(path);
+  for (int look = 0; first && look < kLooks; ++look) {
+    std::this_thread::sleep_for(patience / kLooks);
+    if (const auto now = LastTouch(path); now != first) return now.has_value();
+  }
+  return false;
+}
+
+}  // namespace
+
+class FolderLock::Hold {
+ public:
+  Hold(const std::string& folder, milliseconds period)
+      : folder_(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)),
+        has_flock_(Flock(folder_, folder)),
+        path_(std::filesystem::path(folder) / fmt::format("{}{:08x}+{}@{}", kLockPrefix,
+                                                          std::random_device()(), getpid(),
+                                                          ThisHost())),
+        file_(open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
+    if (file_.get() < 0) Fail("cannot save in {}: {}", folder, SystemError());
+    heartbeat_ = std::jthread([this, period](const std::stop_token& stop) {
+      std::mutex mutex;
+      std::unique_lock lock(mutex);
+      std::condition_variable_any stopped;
+      while (!stopped.wait_for(lock, stop, period, [&] { return stop.stop_requested(); })) {
+        futimens(file_.get(), nullptr);
+      }
+    });
+  }
+  ~Hold() { unlink(path_.c_str()); }
+
+  bool has_flock() const { return has_flock_; }
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  Descriptor folder_;
+  bool has_flock_;
+  std::filesystem::path path_;
+  Descriptor file_;
+  std::jthread heartbeat_;
+};
+
+FolderLock::FolderLock(std::string folder, milliseconds patience)
+    : folder_(std::move(folder)), patience_(patience) {
+  if (folder_.empty()) Fail("cannot save a checkpoint in a folder with an empty name");
+  Acquire();
+}
+
+FolderLock::~FolderLock() = default;
+
+bool FolderLock::held() const { return hold_ != nullptr && LastTouch(hold_->path()); }
+
+void FolderLock::Acquire() {
+  if (held()) return;
+  hold_.reset();
+  if (!IsFolder(folder_)) {
+    MakeFolders(folder_);
+    SyncFolder(ParentFolder(folder_));
+  }
+  // Each process makes its file before it looks for others, so no two can miss each other.
+  auto hold = std::make_unique<Hold>(folder_, patience_ / kTouchesPerPatience);
+  for (const std::filesystem::path& other : LockFilesIn(folder_)) {
+    if (other.filename() == hold->path().filename()) continue;
+    const bool known_dead = hold->has_flock() && HostOf(other) == ThisHost();
+    if (!known_dead && IsTouchedWithin(other, patience_)) FailLocked(folder_, other);
+    unlink(other.c_str());
+  }
+  hold_ = std::move(hold);
+}
+
+}  // namespace weft::internal
