@@ -25,16 +25,14 @@ void VisitSettings(Settings& settings, Visitor visit) {
   visit("dropout", settings.dropout);
   visit("shuffle", settings.shuffle);
   visit("seed", settings.seed);
-}
-
-template <typename Options, typename Visitor>
-void VisitMeshSettings(Options& trainer, Visitor visit) {
   visit("sequence-parallel", trainer.sequence_parallel);
   visit("recompute", trainer.recompute);
   visit("microbatches", trainer.microbatches);
   visit("schedule", trainer.schedule);
   visit("stages-per-rank", trainer.stages_per_rank);
 }
+
+int PipelineRanks(const std::string& mesh) { return SizeOfAxis(DeviceMesh::Parse(mesh), "pp"); }
 
 // Reads what fmt writes, which for a double is enough digits to get the same bits back.
 template <typename T>
@@ -63,30 +61,37 @@ void RunSettings::Record(Metadata& metadata) const {
     metadata[name] = fmt::format("{}", value);
   };
   VisitSettings(*this, record);
-  VisitMeshSettings(trainer, record);
   record("mesh", mesh);
 }
 
 std::vector<std::string> RunSettings::Inherit(
     const Metadata& metadata, const std::function<bool(const std::string& name)>& given) {
+  const bool same_pipeline =
+      metadata.contains("mesh") && PipelineRanks(metadata.at("mesh")) == PipelineRanks(mesh);
+  // Says why a recorded setting does not suit this run, if it does not.
+  const auto obstacle = [&](const std::string& name) -> std::string_view {
+    if (name != "schedule" && name != "stages-per-rank") return "";
+    if (!same_pipeline) return "the size of pp has changed";
+    const bool new_schedule = given("schedule") && metadata.contains("schedule") &&
+                              ParseScheduleKind(metadata.at("schedule")) != trainer.schedule;
+    return new_schedule ? "the schedule has changed" : "";
+  };
   std::vector<std::string> changes;
-  const auto inherit = [&]<typename T>(const std::string& name, T& value) {
+  VisitSettings(*this, [&]<typename T>(const std::string& name, T& value) {
     const auto record = metadata.find(name);
     if (record == metadata.end()) return;
     const T recorded = ParseRecord<T>(name, record->second);
-    if (!given(name)) {
-      value = recorded;
-    } else if (value != recorded) {
+    if (value == recorded) return;
+    if (given(name)) {
       changes.push_back(
           fmt::format("--{} is now {}; the checkpoint had {}", name, value, recorded));
+    } else if (const std::string_view why = obstacle(name); !why.empty()) {
+      changes.push_back(
+          fmt::format("the checkpoint's --{} {} is dropped, since {}", name, recorded, why));
+    } else {
+      value = recorded;
     }
-  };
-  VisitSettings(*this, inherit);
-  if (metadata.contains("mesh") && metadata.at("mesh") == mesh) {
-    VisitMeshSettings(trainer, [&](const std::string& name, auto& value) {
-      if (name != "stages-per-rank" || !given("schedule")) inherit(name, value);
-    });
-  }
+  });
   return changes;
 }
 
@@ -100,8 +105,11 @@ RunPosition RunPosition::Read(const Metadata& metadata, const std::string& folde
   const auto read = [&]<typename T>(const std::string& name, T& value) {
     const auto record = metadata.find(name);
     if (record == metadata.end()) {
-      Fail("cannot resume from {}: it records no {}, so `weft train` did not save it", folder,
-           name);
+      Fail(
+          "cannot resume from {}: it records no {}, so `weft train` did not save it. To start from "
+          "its weights, write a model folder with `weft checkpoint merge`, and give that to "
+          "--model",
+          folder, name);
     }
     value = ParseRecord<T>(name, record->second);
   };

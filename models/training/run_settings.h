@@ -24,8 +24,8 @@ struct RunSettings {
 
   void Record(Metadata& metadata) const;
   // Takes the recorded value of each setting for which `given` is false. Returns a line for each of
-  // the others that differs from its record. Those that say how to use a mesh, such as the
-  // schedule, count only on the recorded mesh.
+  // the others that differs from its record. A schedule suits only its own number of pipeline
+  // ranks, so on another it is dropped, and gets a line too.
   std::vector<std::string> Inherit(const Metadata& metadata,
                                    const std::function<bool(const std::string& name)>& given);
 };

@@ -1,12 +1,15 @@
 #include "weft/models/training/training_run.h"
 
+#include <absl/crc/crc32c.h>
+
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <filesystem>
 
 #include "weft/base/error.h"
-#include "weft/dtensor/checkpoint/checkpoint.h"
 #include "weft/dtensor/checkpoint/checkpoint_reader.h"
+#include "weft/dtensor/checkpoint/reserved_folder.h"
 
 namespace weft::internal {
 namespace {
@@ -27,6 +30,10 @@ void CheckRequest(const RunRequest& request) {
   }
 }
 
+std::string ChecksumText(std::string_view bytes) {
+  return fmt::format("crc32c {:08x}", static_cast<uint32_t>(absl::ComputeCrc32c(bytes)));
+}
+
 // Whether any rank says yes. Rank 0 hears all of them, and tells them.
 bool AnyRank(World& world, bool yes) {
   constexpr std::string_view kTag = "weft.train.stop";
@@ -45,50 +52,56 @@ bool AnyRank(World& world, bool yes) {
 // One rank's part of a run.
 class TrainingRun::Loop {
  public:
-  Loop(const TrainingRun& run, World& world)
+  Loop(const TrainingRun& run, World& world, const RunEvents& events)
       : run_(run),
+        events_(events),
         request_(run.request_),
         options_(run.settings().trainer),
         world_(world),
+        folder_(Reserve()),
         trainer_(world, request_.mesh, run.config_, options_),
         rows_(run.text_.tokens, options_.sequence,
               run.settings().shuffle ? std::optional(run.settings().seed) : std::nullopt),
         position_(run.start_) {}
 
-  int64_t Run(const RunEvents& events) {
-    if (!request_.save.empty()) CheckSavable(world_, request_.save, {.files = run_.files_.texts});
+  int64_t Run() {
     Fill();
-    if (!request_.save.empty() && world_.rank() == 0) KeepOtherRun(events);
-    if (position_.step == request_.steps && !request_.save.empty()) Save();
+    if (folder_ && world_.rank() == 0) KeepOtherRun();
+    if (folder_ && position_.step == request_.steps) Save();
     for (bool stop = false; !stop && position_.step < request_.steps;) {
       StepReport report = Step();
-      stop = AnyRank(world_, events.stop_requested());
+      stop = AnyRank(world_, events_.stop_requested());
       const bool due = request_.save_every > 0 && position_.step % request_.save_every == 0;
-      report.saved = !request_.save.empty() && (due || stop || position_.step == request_.steps);
+      report.saved = folder_ && (due || stop || position_.step == request_.steps);
       // A step that has been reported has been saved, if it was due; one whose save fails is
       // reported all the same.
       try {
-        if (report.saved) Save();
+        if (report.saved) report.folder = Save();
       } catch (const Error&) {
         report.saved = false;
-        if (world_.rank() == 0) events.on_step(report);
+        if (world_.rank() == 0) events_.on_step(report);
         throw;
       }
-      if (world_.rank() == 0) events.on_step(report);
+      if (world_.rank() == 0) events_.on_step(report);
     }
     return position_.step;
   }
 
  private:
+  std::optional<ReservedFolder> Reserve() const {
+    if (request_.save.empty()) return std::nullopt;
+    return ReservedFolder(world_, request_.save, {.files = run_.files_.texts});
+  }
+
   // A forgotten --resume must not cost the run that saved there before.
-  void KeepOtherRun(const RunEvents& events) const {
+  void KeepOtherRun() const {
     const CheckpointFolder folder(request_.save);
     std::error_code no_resume;
     if (!folder.manifest() ||
         std::filesystem::equivalent(request_.save, request_.resume, no_resume)) {
       return;
     }
-    events.on_note(
+    events_.on_note(
         fmt::format("{} holds a checkpoint that this run does not resume; it is kept as {}",
                     request_.save, KeepCheckpoint(folder)));
   }
@@ -96,8 +109,9 @@ class TrainingRun::Loop {
   void Fill() {
     if (!request_.resume.empty()) {
       const CheckpointExtras extras = LoadCheckpoint(world_, request_.resume, trainer_.State());
-      if (RunPosition::Read(extras.metadata, request_.resume).step != position_.step) {
-        FailRun("the checkpoint in {} changed while it was being read", request_.resume);
+      if (extras.metadata != run_.resumed_.metadata || extras.files != run_.resumed_.files) {
+        FailRun("a save replaced the checkpoint in {} while it was being read; try again",
+                request_.resume);
       }
       last_good_ = fmt::format("step {} in {}", position_.step, request_.resume);
     } else if (run_.files_.weights_folder) {
@@ -108,9 +122,7 @@ class TrainingRun::Loop {
   }
 
   RowSource NextBatch() {
-    // Rounded up, since an earlier run may have had another sequence length.
-    const int64_t first = (position_.tokens_read + options_.sequence - 1) / options_.sequence;
-    position_.tokens_read = first * options_.sequence;
+    const int64_t first = position_.tokens_read / options_.sequence;
     return [this, first](int64_t row) { return rows_.Row(first + row); };
   }
 
@@ -125,15 +137,21 @@ class TrainingRun::Loop {
     return {position_.step, result, options_.rate.At(position_.step), elapsed.count(), false};
   }
 
-  void Save() {
+  // Returns the folder that it saved in.
+  const std::string& Save() {
     // The last update may have ruined the weights, and they must not replace a good checkpoint.
     CheckFinite("loss", trainer_.Loss(NextBatch()), position_.step + 1);
     CheckpointExtras extras;
     if (world_.rank() == 0) extras.files = run_.files_.texts;
     run_.settings().Record(extras.metadata);
     position_.Record(extras.metadata);
-    SaveCheckpoint(world_, request_.save, trainer_.State(), extras);
-    last_good_ = fmt::format("step {} in {}", position_.step, request_.save);
+    const auto [folder, refusal] = folder_->Save(trainer_.State(), extras);
+    if (!refusal.empty() && folder != last_folder_ && world_.rank() == 0) {
+      events_.on_note(fmt::format("from step {} on, the run saves in {} instead ({})",
+                                  position_.step, folder, refusal));
+    }
+    last_good_ = fmt::format("step {} in {}", position_.step, folder);
+    return last_folder_ = folder;
   }
 
   void CheckFinite(std::string_view what, double value, int64_t step) const {
@@ -145,13 +163,15 @@ class TrainingRun::Loop {
   }
 
   const TrainingRun& run_;
+  const RunEvents& events_;
   const RunRequest& request_;
   const TrainerOptions& options_;
   World& world_;
+  std::optional<ReservedFolder> folder_;  // Taken first, so that a second run ends at once.
   Trainer trainer_;
   TextRows rows_;
   RunPosition position_;
-  std::string last_good_;
+  std::string last_good_, last_folder_;
 };
 
 TrainingRun::TrainingRun(RunRequest request) : request_(std::move(request)) {
@@ -168,6 +188,7 @@ TrainingRun::TrainingRun(RunRequest request) : request_(std::move(request)) {
   }
   config_.SetDropout(settings().dropout);
   Trainer::Check(request_.mesh, config_, settings().trainer);
+  CheckRate();
   if (files_.weights_folder) LanguageModel(config_).CheckWeights(*files_.weights_folder);
   ReadText();
 }
@@ -175,18 +196,43 @@ TrainingRun::TrainingRun(RunRequest request) : request_(std::move(request)) {
 void TrainingRun::Resume() {
   const std::string& folder = request_.resume;
   const CheckpointReader reader(folder);
-  start_ = RunPosition::Read(reader.metadata(), folder);
+  resumed_ = {reader.metadata(), reader.ReadSmallFiles()};
+  start_ = RunPosition::Read(resumed_.metadata, folder);
+  resumed_checksum_ = ChecksumText(reader.manifest()->Format());
   if (start_.step > request_.steps) {
     Fail("the checkpoint in {} is at step {}, which is past --steps {}, the step to stop at",
          folder, start_.step, request_.steps);
   }
-  notes_ = request_.settings.Inherit(reader.metadata(), request_.given);
+  resumed_settings_ = settings();
+  resumed_settings_.Inherit(resumed_.metadata, [](const std::string&) { return false; });
+  notes_ = request_.settings.Inherit(resumed_.metadata, request_.given);
   if (start_.step == request_.steps) {
     notes_.push_back(fmt::format("the checkpoint is at step {} already", start_.step));
   }
-  files_.texts = reader.ReadSmallFiles();
+  files_.texts = resumed_.files;
   for (const char* name : {TrainingFiles::kConfig, TrainingFiles::kTokenizer}) {
     if (!files_.texts.contains(name)) Fail("cannot resume from {}: it has no {}", folder, name);
+  }
+}
+
+// From the cosine's last step on, the rate is --min-lr, whatever --lr says.
+void TrainingRun::CheckRate() {
+  const RateSchedule& rate = settings().trainer.rate;
+  if (rate.cosine_until == 0 || start_.step == request_.steps) return;
+  const bool resuming = !request_.resume.empty();
+  constexpr std::string_view kAdvice =
+      "give a later --cosine STEP, or --cosine 0 for a constant rate";
+  if (resuming && start_.step + 1 >= rate.cosine_until && rate.peak != rate.floor &&
+      rate.peak != resumed_settings_.trainer.rate.peak) {
+    Fail(
+        "--lr {} would have no effect: the cosine has ended by step {}, and leaves the rate at {}; "
+        "{}",
+        rate.peak, rate.cosine_until, rate.floor, kAdvice);
+  }
+  if (request_.steps > rate.cosine_until && (resuming || rate.floor == 0)) {
+    notes_.push_back(
+        fmt::format("the cosine has ended by step {}, so later steps have the rate {}; {}",
+                    rate.cosine_until, rate.floor, kAdvice));
   }
 }
 
@@ -219,11 +265,21 @@ void TrainingRun::ReadText() {
         fmt::format("{} is not the checkpoint's text: reading it from its start", request_.data));
     start_.tokens_read = 0;
   }
+  start_.tokens_read = text_.TokensReadAs(settings().trainer.sequence, start_.tokens_read,
+                                          std::max<int64_t>(1, resumed_settings_.trainer.sequence));
   start_.text_checksum = text_.checksum;
 }
 
+std::map<std::string, std::string> TrainingRun::Identity() const {
+  return {{"the text of --data",
+           fmt::format("{} tokens, crc32c {:08x}", text_.tokens.size(), text_.checksum)},
+          {"the model's config", ChecksumText(files_.texts.at(TrainingFiles::kConfig))},
+          {"the tokenizer", ChecksumText(files_.texts.at(TrainingFiles::kTokenizer))},
+          {"the checkpoint of --resume", request_.resume.empty() ? "none" : resumed_checksum_}};
+}
+
 int64_t TrainingRun::Run(World& world, const RunEvents& events) const {
-  return Loop(*this, world).Run(events);
+  return Loop(*this, world, events).Run();
 }
 
 }  // namespace weft::internal

@@ -2,10 +2,12 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "weft/dtensor/checkpoint/checkpoint.h"
 #include "weft/models/training/run_settings.h"
 #include "weft/models/training/training_files.h"
 #include "weft/models/training/training_text.h"
@@ -31,6 +33,7 @@ struct StepReport {
   double rate;
   double seconds;  // Without saving.
   bool saved;
+  std::string folder;  // Where it was saved: the request's, unless a note has named another.
 };
 
 struct RunEvents {
@@ -50,6 +53,10 @@ class TrainingRun {
   const RunSettings& settings() const { return request_.settings; }
   // What the user should know, such as a flag that differs from the checkpoint's.
   const std::vector<std::string>& notes() const { return notes_; }
+  // What the processes of one run must agree on beside their flags, keyed by words for a message.
+  std::map<std::string, std::string> Identity() const;
+  // None if the run resumes, or starts from random weights.
+  const std::optional<std::string>& weights_folder() const { return files_.weights_folder; }
 
   // Trains on this rank of a world that has settings().seed, and returns the step that it reached.
   // A loss or gradient that is not finite is an error, and is never saved.
@@ -59,6 +66,7 @@ class TrainingRun {
   class Loop;
 
   void Resume();
+  void CheckRate();
   void FindFiles();
   void ReadText();
 
@@ -67,6 +75,10 @@ class TrainingRun {
   ModelConfig config_;
   TrainingText text_;
   RunPosition start_;
+  // The checkpoint that is resumed, as it was before the ranks started.
+  CheckpointExtras resumed_;
+  RunSettings resumed_settings_;
+  std::string resumed_checksum_;
   std::vector<std::string> notes_;
 };
 

@@ -14,11 +14,16 @@ namespace weft::internal {
 struct TrainingText {
   static constexpr int64_t kMaxBytes = int64_t{1} << 30;
 
-  // Encodings and line ends are DecodeText's. Throws if a token is not below `vocabulary`.
+  // Encodings and line ends are DecodeText's. Throws if the file is JSON, compressed or binary,
+  // or if a token is not below `vocabulary`.
   static TrainingText Load(const std::string& path, const Tokenizer& tokenizer, int64_t vocabulary);
 
   // Throws unless it fills one batch.
   void CheckLength(int64_t batch, int64_t sequence) const;
+
+  // Where a run goes on in rows of `sequence`, after reading `tokens_read` over all its passes in
+  // rows of `earlier_sequence`: in the same pass, at the first whole row that it has not reached.
+  int64_t TokensReadAs(int64_t sequence, int64_t tokens_read, int64_t earlier_sequence) const;
 
   std::string path;
   std::vector<int64_t> tokens;

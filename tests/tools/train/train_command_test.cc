@@ -4,55 +4,15 @@
 #include <cmath>
 #include <filesystem>
 
+#include "tests/tools/train/train_runs.h"
 #include "weft/io/file.h"
 #include "weft/io/safetensors.h"
 #include "weft/tests/support/files.h"
-#include "weft/tests/tools/train/step_lines.h"
 
 namespace weft::testing {
 namespace {
 
 namespace fs = std::filesystem;
-using internal::Json;
-using Lines = std::vector<Json>;
-
-// The settings of PyTorch's recorded runs.
-constexpr char kRecorded[] = "--batch 5 --seq 7 --lr 1e-3 --weight-decay 1";
-constexpr char kGpt2[] = "--model tests/data/tiny_gpt2";
-
-std::vector<std::string> TrainWords(const std::string& flags) {
-  const bool has_data = flags.find("--data") != std::string::npos;
-  return WeftWords(fmt::format("train --device cpu --threads 1 {} {}", flags,
-                               has_data ? "" : std::string("--data ") + kTrainingText));
-}
-
-template <typename... Args>
-CommandResult TryTrain(fmt::format_string<const Args&...> flags, const Args&... args) {
-  return RunCommand(TrainWords("--json " + fmt::format(flags, args...)));
-}
-
-template <typename... Args>
-Lines Train(fmt::format_string<const Args&...> flags, const Args&... args) {
-  return StepLines(TryTrain(flags, args...));
-}
-
-CommandResult Checkpoint(const std::string& words) {
-  return RunCommand(WeftWords("checkpoint " + words));
-}
-
-int SavedStep(const std::string& folder) {
-  REQUIRE(Checkpoint("verify " + folder).status == 0);
-  return StepLines(Checkpoint("inspect --json " + folder)).at(0).Get<int>("step");
-}
-
-void CheckFails(const CommandResult& result, int status, const std::string& part) {
-  CAPTURE(result.err, part);
-  CHECK(result.status == status);
-  CHECK(result.err.find(part) != std::string::npos);
-}
-
-std::string Contents(const std::string& path) { return internal::ReadFile(path, 1 << 24); }
-double Loss(const Json& line) { return line.Get<double>("loss"); }
 
 // Trains without end, and sends `signal` once the second step has been printed.
 CommandResult TrainUntilSignal(const std::string& signal, const std::string& flags) {
@@ -83,7 +43,7 @@ TEST_CASE("resuming on the same mesh continues bit for bit, with the checkpoint'
   CHECK(Contents(resumed + "/manifest.json") == Contents(straight + "/manifest.json"));
 }
 
-TEST_CASE("a resumed run keeps its schedule and microbatches on the same mesh only") {
+TEST_CASE("a resumed run keeps its schedule on the same number of pipeline ranks only") {
   const std::string straight = ScratchFolder(), resumed = ScratchFolder();
   const std::string flags = fmt::format(
       "{} {} --mesh pp=2 --schedule interleaved --stages-per-rank 3 --microbatches 5 --recompute",
@@ -115,8 +75,8 @@ TEST_CASE("a run whose reader has gone saves and stops") {
     words.push_back(std::move(word));
   }
   const CommandResult result = RunCommand(words);
-  CheckFails(result, 1, "standard output");
-  CheckFails(result, 1, fmt::format("after step {}, which is saved", SavedStep(folder)));
+  CheckSays(result, 1, "standard output");
+  CheckSays(result, 1, fmt::format("after step {}, which is saved", SavedStep(folder)));
 }
 
 TEST_CASE("a checkpoint from three axes resumes on other meshes") {
@@ -155,8 +115,8 @@ TEST_CASE("flags that differ from the checkpoint's win, and reading goes on wher
   const Lines from_start = Train("{} --batch 1 --seq 16 --lr 0 --steps 3", kGpt2);
   CHECK(Loss(StepLines(result).at(0)) == Loss(from_start[2]));
   CHECK(Train("--steps 1 --resume {}", folder).empty());
-  CheckFails(TryTrain("--steps 0 --resume {}", folder), 2, "is at step 1");
-  CheckFails(TryTrain("--model tests/data/tiny_llama --steps 2 --resume {}", folder), 2, folder);
+  CheckSays(TryTrain("--steps 0 --resume {}", folder), 2, "is at step 1");
+  CheckSays(TryTrain("--model tests/data/tiny_llama --steps 2 --resume {}", folder), 2, folder);
 }
 
 TEST_CASE("Ctrl-C saves the step that was printed last, and a kill leaves a whole checkpoint") {
@@ -168,7 +128,7 @@ TEST_CASE("Ctrl-C saves the step that was printed last, and a kill leaves a whol
   const std::string again = fmt::format("--resume {0} --save {0} --save-every 1", folder);
   CHECK(TrainUntilSignal("KILL", again).status == 137);
   CHECK(SavedStep(folder) >= stopped + 2);
-  CheckFails(TrainUntilSignal("TERM", flags), 1, "no --save folder");
+  CheckSays(TrainUntilSignal("TERM", flags), 1, "no --save folder");
 }
 
 TEST_CASE("a save that finds no room names the file, and leaves the last checkpoint") {
@@ -179,7 +139,7 @@ TEST_CASE("a save that finds no room names the file, and leaves the last checkpo
        TrainWords(fmt::format("--mesh dp=2 --steps 2 --resume {0} --save {0}", folder))) {
     words.push_back(std::move(word));
   }
-  CheckFails(RunCommand(words), 1, "shard-00001.safetensors");
+  CheckSays(RunCommand(words), 1, "shard-00001.safetensors");
   CHECK(SavedStep(folder) == 1);
 }
 
@@ -187,7 +147,7 @@ TEST_CASE("weights whose loss is not finite never replace a good checkpoint") {
   const std::string folder = ScratchFolder();
   Train("{} {} --steps 2 --save {}", kGpt2, kRecorded, folder);
   for (const char* every : {"", "--save-every 1"}) {
-    CheckFails(
+    CheckSays(
         TryTrain("--mesh dp=2 --lr 1e30 --steps 9 --resume {0} --save {0} {1}", folder, every), 1,
         "the last good checkpoint is step 2");
     CHECK(SavedStep(folder) == 2);
@@ -210,35 +170,35 @@ TEST_CASE("merging an untrained checkpoint gives back the files that transformer
       RunCommand(WeftWords("generate --mesh tp=2 --prompt The --tokens 2 --model " + out)).status ==
       0);
 
-  CheckFails(RunCommand(WeftWords("generate --prompt The --model " + folder)), 2,
-             "checkpoint merge");
+  CheckSays(RunCommand(WeftWords("generate --prompt The --model " + folder)), 2,
+            "checkpoint merge");
   internal::WriteFile(out + "/chat_template.jinja", "another model's");
-  CheckFails(Checkpoint("merge " + folder + " " + out), 2, "chat_template.jinja");
+  CheckSays(Checkpoint("merge " + folder + " " + out), 2, "chat_template.jinja");
   fs::remove(out + "/chat_template.jinja");
-  CheckFails(Checkpoint("mrege"), 2, "\"mrege\" is not a command; see weft checkpoint --help");
-  CheckFails(Checkpoint("merge " + folder + " " + folder), 2, "holds a checkpoint");
+  CheckSays(Checkpoint("mrege"), 2, "\"mrege\" is not a command; see weft checkpoint --help");
+  CheckSays(Checkpoint("merge " + folder + " " + folder), 2, "holds a checkpoint");
   internal::WriteFile(out + "/model.safetensors", "someone's weights");
-  CheckFails(Checkpoint("merge " + folder + " " + out), 2, "--overwrite");
+  CheckSays(Checkpoint("merge " + folder + " " + out), 2, "--overwrite");
   const std::string shard = folder + "/shard-00003.safetensors";
   std::string bytes = Contents(shard);
   bytes.back() ^= 1;
   internal::WriteFile(shard, bytes);
-  CheckFails(Checkpoint("verify " + folder), 2, shard);
-  CheckFails(Checkpoint("merge --overwrite " + folder + " " + out), 2, shard);
-  CheckFails(TryTrain("--mesh tp=2 --steps 1 --resume {}", folder), 2, shard);
+  CheckSays(Checkpoint("verify " + folder), 2, shard);
+  CheckSays(Checkpoint("merge --overwrite " + folder + " " + out), 2, shard);
+  CheckSays(TryTrain("--mesh tp=2 --steps 1 --resume {}", folder), 2, shard);
 }
 
 TEST_CASE("a bare config starts from the same random weights on every mesh") {
   const fs::path folder = ScratchFolder();
   fs::copy_file("tests/data/tiny_llama/config.json", folder / "config.json");
   const std::string flags = fmt::format("{} --steps 2 --model {}", kRecorded, folder.string());
-  CheckFails(TryTrain("{}", flags), 2, "--tokenizer");
+  CheckSays(TryTrain("{}", flags), 2, "--tokenizer");
   const Lines one = Train("{}/config.json --tokenizer tests/data/tiny_llama/tokenizer.json", flags);
   CHECK(std::abs(Loss(one[0]) - std::log(331)) < 0.1);
   fs::copy_file("tests/data/tiny_llama/tokenizer.json", folder / "tokenizer.json");
   CHECK(std::abs(Loss(Train("{} --mesh fsdp=2,tp=2", flags)[1]) - Loss(one[1])) < 1e-4);
   internal::WriteFile(folder / "pytorch_model.bin", "weights");
-  CheckFails(TryTrain("{}", flags), 2, "model.safetensors");
+  CheckSays(TryTrain("{}", flags), 2, "model.safetensors");
 }
 
 TEST_CASE("text reads the same with a BOM and CRLF, and bad text is named") {
@@ -250,9 +210,29 @@ TEST_CASE("text reads the same with a BOM and CRLF, and bad text is named") {
   std::string windows = "\xEF\xBB\xBF";
   for (const char c : Contents(kTrainingText)) windows += c == '\n' ? "\r\n" : std::string(1, c);
   CheckAgainstPyTorch(StepLines(train_on(windows)), "tiny_gpt2", 1e-4);
-  CheckFails(train_on("Too short."), 2, "needs 36");
-  CheckFails(train_on(""), 2, "it has 0 tokens");
-  CheckFails(train_on(Contents(kTrainingText) + "caf\xE9 "), 2, "UTF-8");
+  CheckSays(train_on("Too short."), 2, "needs 36");
+  CheckSays(train_on(""), 2, "it has 0 tokens");
+  CheckSays(train_on(Contents(kTrainingText) + "caf\xE9 "), 2, "UTF-8");
+}
+
+TEST_CASE("JSON, compressed and binary data are refused, with what to do") {
+  using namespace std::string_literals;
+  const fs::path folder = ScratchFolder();
+  const auto train_on = [&](const std::string& name, const std::string& bytes) {
+    internal::WriteFile(folder / name, bytes);
+    return TryTrain("{} {} --steps 1 --data {}", kGpt2, kRecorded, (folder / name).string());
+  };
+  const std::string text = Contents(kTrainingText);
+  const std::string line = internal::Json::Object().Set("text", text).Dump() + "\r\n";
+  for (const char* name : {"chat.jsonl", "CHAT.JSONL", "chat.Json", "chat.ndjson", "chat"}) {
+    CheckSays(train_on(name, "\xEF\xBB\xBF" + line + line), 2, "jq -r .text");
+  }
+  CheckSays(train_on("list", "[\n" + line + "]"), 2, "is JSON");
+  CheckSays(train_on("a.jsonl.gz", "\x1F\x8B\x08" + text), 2, "gzip file");
+  CheckSays(train_on("a.txt", "\x28\xB5\x2F\xFD" + text), 2, "zstd file");
+  CheckSays(train_on("a.tar", "a.txt\0\0\0"s + text), 2, "is binary");
+  CHECK(train_on("json.txt", line).status == 0);
+  CHECK(train_on("notes", "[1]\n" + text).status == 0);
 }
 
 TEST_CASE("bad flags are refused before any step") {
@@ -274,7 +254,7 @@ TEST_CASE("bad flags are refused before any step") {
       {"--batch 1 --seq 4 --save tests/data/training_text/text.txt", "cannot create the folder"}};
   for (const auto& [flags, part] : cases) {
     const CommandResult result = TryTrain("{} --steps 1 {}", kGpt2, flags);
-    CheckFails(result, 2, part);
+    CheckSays(result, 2, part);
     CHECK(result.out.empty());
   }
 }
