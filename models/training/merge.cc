@@ -56,6 +56,9 @@ std::string WithDType(const std::string& config, DType dtype) {
   for (const char* key : {"dtype", "torch_dtype"}) {
     if (json.Has(key) && names.contains(dtype)) json.Set(key, names.at(dtype));
   }
+  if (json.Has("transformers_weights")) {
+    json.Set("transformers_weights", SafetensorsFolder::kSingleFile);
+  }
   return json.Dump(2) + "\n";
 }
 
@@ -125,8 +128,9 @@ void CheckDestination(const std::string& out, const std::map<std::string, std::s
   // transformers would take these as the new model's.
   std::vector<std::string> names = {std::string(SafetensorsFolder::kIndexFile)};
   if (files.contains(kConfigFile)) {
-    names.insert(names.end(), {"generation_config.json", "tokenizer_config.json",
-                               "special_tokens_map.json", "chat_template.jinja"});
+    names.insert(names.end(),
+                 {"generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
+                  "added_tokens.json", "chat_template.jinja"});
   }
   for (const std::string& name : names) {
     if (const std::string path = fmt::format("{}/{}", out, name);

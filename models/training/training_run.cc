@@ -144,6 +144,7 @@ class TrainingRun::Loop {
     CheckpointExtras extras;
     if (world_.rank() == 0) extras.files = run_.files_.texts;
     run_.settings().Record(extras.metadata);
+    run_.files_.Record(extras.metadata);
     position_.Record(extras.metadata);
     const auto [folder, refusal] = folder_->Save(trainer_.State(), extras);
     if (!refusal.empty() && folder != last_folder_ && world_.rank() == 0) {
@@ -182,7 +183,7 @@ TrainingRun::TrainingRun(RunRequest request) : request_(std::move(request)) {
     Fail("--min-lr needs --cosine STEP");
   }
   if (!request_.model.empty()) FindFiles();
-  config_ = ModelConfig::Parse(files_.texts.at(TrainingFiles::kConfig), files_.config_source);
+  config_ = files_.Config();
   if (const double dropout = settings().dropout; !(dropout >= 0 && dropout < 1)) {
     Fail("--dropout must be at least 0 and less than 1, not {}", dropout);
   }
@@ -209,10 +210,7 @@ void TrainingRun::Resume() {
   if (start_.step == request_.steps) {
     notes_.push_back(fmt::format("the checkpoint is at step {} already", start_.step));
   }
-  files_.texts = resumed_.files;
-  for (const char* name : {TrainingFiles::kConfig, TrainingFiles::kTokenizer}) {
-    if (!files_.texts.contains(name)) Fail("cannot resume from {}: it has no {}", folder, name);
-  }
+  files_ = TrainingFiles::FromCheckpoint(resumed_.files, resumed_.metadata, folder);
 }
 
 // From the cosine's last step on, the rate is --min-lr, whatever --lr says.
@@ -244,21 +242,19 @@ void TrainingRun::FindFiles() {
                                                  .weights = !resuming && !request_.from_scratch,
                                                  .companions = !request_.save.empty()}));
   if (resuming) {
-    for (const char* name : {TrainingFiles::kConfig, TrainingFiles::kTokenizer}) {
-      if (resumed.texts.at(name) == files_.texts.at(name)) continue;
-      notes_.push_back(fmt::format("the {} in use is not the checkpoint's", name));
-    }
-    // Companions that the model lacks stay the checkpoint's.
-    files_.texts.insert(resumed.texts.begin(), resumed.texts.end());
+    files_.Inherit(resumed);
   } else if (!files_.weights_folder && !request_.from_scratch) {
     notes_.push_back(fmt::format("{} has no weights: starting from random ones", request_.model));
   }
+  notes_.insert(notes_.end(), files_.notes.begin(), files_.notes.end());
 }
 
 void TrainingRun::ReadText() {
-  const Tokenizer tokenizer =
-      Tokenizer::FromJson(files_.texts.at(TrainingFiles::kTokenizer), files_.tokenizer_source);
+  const Tokenizer tokenizer = files_.MakeTokenizer();
   text_ = TrainingText::Load(request_.data, tokenizer, config_.vocabulary);
+  if (const auto warning = tokenizer.RepeatedBosWarning(text_.tokens, request_.data)) {
+    notes_.push_back(*warning);
+  }
   text_.CheckLength(settings().trainer.batch, settings().trainer.sequence);
   if (!request_.resume.empty() && start_.text_checksum != text_.checksum) {
     notes_.push_back(

@@ -126,7 +126,7 @@ TEST_CASE("cuBLASLt is told the stored shapes, the batch, the bias and the real 
   CHECK(seen.searches == 2);
   gemm.shape.wide_result = true;
   REQUIRE(blas.Multiply(gemm));
-  CHECK((seen.a.type == CUDA_R_16BF && seen.result.type == CUDA_R_32F));
+  CHECK((seen.a.type == CUDA_R_16BF && seen.d.type == CUDA_R_32F));
 }
 
 TEST_CASE("products are computed in f32 or f64, and in TF32 only on request") {
