@@ -27,7 +27,10 @@ Shape ParseShape(std::string_view text) {
   Shape shape;
   for (std::string_view part : absl::StrSplit(sizes, absl::ByAnyChar("xX,"))) {
     int64_t size = 0;
-    if (!absl::SimpleAtoi(part, &size)) {
+    // The comma of "1,024" separates thousands, and not dims.
+    const bool grouped = part.size() == 3 && part[0] == '0' && part.data() != sizes.data() &&
+                         *(part.data() - 1) == ',';
+    if (grouped || !absl::SimpleAtoi(part, &size)) {
       Fail("shape {:?}: {:?} is not a size; write it like 8x16, or scalar", text, part);
     }
     shape.push_back(size);

@@ -26,7 +26,8 @@ std::vector<int> ParseRanks(std::string_view list, std::string_view mesh) {
   for (std::string_view part : absl::StrSplit(internal::StripBrackets(list), ',')) {
     const auto [low, high] = SplitOnce(part, "..");
     int first = 0, last = 0;
-    if (!absl::SimpleAtoi(low, &first) || !absl::SimpleAtoi(high.empty() ? low : high, &last) ||
+    const bool is_range = part.find("..") != part.npos;
+    if (!absl::SimpleAtoi(low, &first) || !absl::SimpleAtoi(is_range ? high : low, &last) ||
         first < 0 || last < first) {
       Fail("mesh {:?}: {:?} is not a rank or a range such as 4..7", mesh, part);
     }

@@ -51,6 +51,7 @@ class TrainingRun {
   explicit TrainingRun(RunRequest request);
 
   const RunSettings& settings() const { return request_.settings; }
+  const ModelConfig& config() const { return config_; }
   // What the user should know, such as a flag that differs from the checkpoint's.
   const std::vector<std::string>& notes() const { return notes_; }
   // What the processes of one run must agree on beside their flags, keyed by words for a message.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstdio>
 #include <memory>
 #include <optional>
 
@@ -14,8 +13,10 @@
 #include "weft/models/hub/model_files.h"
 #include "weft/models/tokenizer/tokenizer.h"
 #include "weft/models/weight_files.h"
+#include "weft/models/weights_identity.h"
 #include "weft/tools/cli/commands.h"
 #include "weft/tools/cli/run_options.h"
+#include "weft/tools/cli/standard_streams.h"
 
 namespace weft::cli {
 namespace {
@@ -63,18 +64,18 @@ class Transcript {
     const double decode =
         ids_.size() < 2 ? 0 : Milliseconds(last_ - first_) / static_cast<double>(ids_.size() - 1);
     if (flags_.json) {
-      fmt::print("{}\n", Json::Object()
-                             .Set("prompt_ids", prompt)
-                             .Set("ids", ids_)
-                             .Set("text", text_)
-                             .Set("ended", ended_)
-                             .Set("device", format_as(device_))
-                             .Set("prefill_ms", prefill)
-                             .Set("decode_ms_per_token", decode)
-                             .Set("peak_resident_bytes", PeakResidentBytes()));
+      Print(fmt::format("{}\n", Json::Object()
+                                    .Set("prompt_ids", prompt)
+                                    .Set("ids", ids_)
+                                    .Set("text", text_)
+                                    .Set("ended", ended_)
+                                    .Set("device", format_as(device_))
+                                    .Set("prefill_ms", prefill)
+                                    .Set("decode_ms_per_token", decode)
+                                    .Set("peak_resident_bytes", PeakResidentBytes())));
     } else if (ids_.size() > 1) {
-      fmt::print(stderr, "weft: {} tokens: the first in {:.1f} ms, then {:.1f} ms each\n",
-                 ids_.size(), prefill, decode);
+      Note(fmt::format("{} tokens: the first in {:.1f} ms, then {:.1f} ms each", ids_.size(),
+                       prefill, decode));
     }
   }
 
@@ -88,10 +89,8 @@ class Transcript {
     Show(text);
   }
 
-  void Show(std::string_view text) const {
-    if (flags_.json) return;
-    fmt::print("{}", text);
-    std::fflush(stdout);
+  void Show(const std::string& text) const {
+    if (!flags_.json) Print(text);
   }
 
   StreamingDecoder decoder_;
@@ -104,7 +103,7 @@ class Transcript {
 };
 
 void NoteOnGeneration(std::string_view text) {
-  if (IsPrintingProcess()) fmt::print(stderr, "weft: {}\n", text);
+  if (IsPrintingProcess()) Note(text);
 }
 
 // Chat models list the tokens that end a turn in generation_config.json alone.
@@ -168,6 +167,8 @@ void RunGenerate(Flags& flags) {
     NoteOnGeneration(*warning);
   }
 
+  flags.run.CheckOutputs({{"--logits", flags.logits_path}},
+                         {{"--model", flags.model}, {"--model", weights}});
   std::unique_ptr<internal::SafetensorsWriter> logits_file;
   if (!flags.logits_path.empty() && IsPrintingProcess()) {
     logits_file = std::make_unique<internal::SafetensorsWriter>(
@@ -176,7 +177,7 @@ void RunGenerate(Flags& flags) {
   }
 
   Transcript transcript(tokenizer, flags);
-  flags.run.Run(mesh, [&](World& world) {
+  const auto generate = [&](World& world) {
     LanguageModel model(config, dtype);
     model.BindStages(world, stages);
     if (mesh.FindAxis("tp")) model.Parallelize("tp");
@@ -193,6 +194,16 @@ void RunGenerate(Flags& flags) {
     }
     Generate(model, mesh, prompt, options);
     world.Verify();
+  };
+  flags.run.Run(mesh, generate, [&](Facts& facts) {
+    facts.erase("--model");
+    facts["--mesh"] = format_as(mesh);
+    facts["--logits"] = Presence(flags.logits_path);
+    facts["the model's config"] = Contents(config.json);
+    facts["the ids of --prompt"] = Contents(Json(prompt).Dump());
+    facts["the list of end tokens"] = Json(flags.options.end_tokens).Dump();
+    facts["the weights of --model"] =
+        internal::WeightsIdentity(internal::SafetensorsFolder(weights, config.weights_file));
   });
   if (logits_file != nullptr) logits_file->Commit();
   if (IsPrintingProcess()) transcript.Finish(prompt);

@@ -10,6 +10,7 @@
 #include "weft/io/json.h"
 #include "weft/io/safetensors.h"
 #include "weft/models/training/training_run.h"
+#include "weft/models/weights_identity.h"
 #include "weft/tools/cli/commands.h"
 #include "weft/tools/cli/run_options.h"
 #include "weft/tools/cli/standard_streams.h"
@@ -64,7 +65,7 @@ class ProgressPrinter {
         report.step, std::to_string(last).size(), last, report.result.loss, report.result.grad_norm,
         report.rate, tokens_ / report.seconds,
         report.step == last ? "done" : internal::FormatSeconds(left) + " left",
-        report.saved ? "  saved in " + arguments_.request.save : "");
+        report.saved ? "  saved in " + report.folder : "");
   }
 
   const TrainArguments& arguments_;
@@ -118,21 +119,34 @@ void Describe(const TrainingRun& run, const internal::RunRequest& request, Facts
   internal::Metadata settings;
   run.settings().Record(settings);
   for (const auto& [name, value] : settings) facts["--" + name] = value;
-  for (const char* flag : {"--model", "--tokenizer", "--data", "--no-shuffle"}) facts.erase(flag);
+  for (const char* flag : {"--model", "--tokenizer", "--data", "--resume", "--no-shuffle"})
+    facts.erase(flag);
   facts["--save"] = Presence(request.save);
-  facts["--resume"] = Presence(request.resume);
+  facts.merge(run.Identity());
+  if (run.weights_folder()) {
+    facts["the weights of --model"] = internal::WeightsIdentity(
+        internal::SafetensorsFolder(*run.weights_folder(), run.config().weights_file));
+  } else {
+    facts["the weights of --model"] = "none";
+  }
 }
 
 void Train(TrainArguments& arguments, const Command& command) {
   const internal::RunRequest request = MakeRequest(arguments, command);
   CheckPaths(request, arguments.run);
   const TrainingRun run(request);
+  // The folder of a hub model is known only now.
+  arguments.run.CheckOutputs({}, {{"--model", run.weights_folder().value_or("")}});
   if (IsPrintingProcess()) std::ranges::for_each(run.notes(), Note);
   ProgressPrinter printer(arguments, run.settings().trainer);
-  const internal::RunEvents events{
-      .on_note = Note,
-      .on_step = [&](const StepReport& report) { printer.Show(report); },
-      .stop_requested = [&] { return StopRequested() || OutputLost(); }};
+  std::string saved_in;  // A save may go to another folder than --save.
+  const auto on_step = [&](const StepReport& report) {
+    if (report.saved) saved_in = report.folder;
+    printer.Show(report);
+  };
+  const internal::RunEvents events{.on_note = Note, .on_step = on_step, .stop_requested = [&] {
+                                     return StopRequested() || OutputLost();
+                                   }};
   int64_t reached = request.steps;  // Rank 0 tells.
   CatchStopSignals();
   arguments.run.set_seed(run.settings().seed);
@@ -148,7 +162,7 @@ void Train(TrainArguments& arguments, const Command& command) {
   if (request.save.empty() && !StopRequested()) FailRun("cannot write to standard output");
   if (request.save.empty()) FailRun("interrupted after step {}, with no --save folder", reached);
   Note(fmt::format("interrupted after step {}, which is saved; go on with --resume {}", reached,
-                   request.save));
+                   saved_in));
 }
 
 }  // namespace

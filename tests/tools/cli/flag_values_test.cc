@@ -79,6 +79,8 @@ TEST_CASE("a misread number inside a text form is refused with its flag") {
   shell.Run("weft op sum --mesh x=2 --in 4x4.5:R", 2, {"--in", "4.5"});
   shell.Run("weft plan --model gpt2 --mesh tp=1,5", 2, {"--mesh", "tp=1,5"});
   shell.Run("weft layout --mesh x=2 --shape 1_000 --placements R", 2, {"--shape", "1_000"});
+  shell.Run("weft layout --mesh x=2 --shape 1,024x8 --placements R", 2, {"--shape", "1,024"});
+  shell.Run("weft layout --mesh x=1@4.. --shape 8 --placements R", 2, {"--mesh", "4.."});
   shell.Run("weft redistribute --mesh x=2 --shape 4 --from R --to S0x0", 2, {"--to", "S0x0"});
 }
 

@@ -51,6 +51,13 @@ TEST_CASE("the files of a model or checkpoint are not replaced") {
   CHECK(shell.SavedStep("run") == 1);
 }
 
+TEST_CASE("logits replace neither the model nor the trace, but may replace earlier logits") {
+  const Shell shell;
+  shell.Run("$GENERATE --model m --logits m/model.safetensors", 2, {"--logits", "--model"});
+  shell.Run("$GENERATE --model m --logits f --trace f", 2, {"--logits", "--trace"});
+  for (int time = 0; time < 2; ++time) shell.Run("$GENERATE --model m --logits m/x.safetensors");
+}
+
 TEST_CASE("a trace may lie beside a checkpoint's files, and be written again") {
   const Shell shell;
   shell.Run("mkdir run && " + kTrain + "--model m --save run --trace run/trace.json");

@@ -2,6 +2,7 @@
 
 #include <catch2/catch_test_macros.hpp>
 
+#include "weft/io/file.h"
 #include "weft/tests/tools/cli/shell.h"
 
 namespace weft::testing {
@@ -25,6 +26,20 @@ TEST_CASE("processes whose flags differ are told which, and on which ranks") {
   CHECK(result.err.find("--batch") == std::string::npos);
   shell.Run(R"(two "weft bench dispatch" "weft bench collectives")", 2,
             {"the command differs", "weft bench collectives"});
+}
+
+TEST_CASE("processes whose files differ are told which, also under one path") {
+  const Shell shell;
+  shell.Run("mkdir other && cp -r m other && sed s/e/a/ a.txt >other/a.txt");
+  std::string weights = shell.Read("m/model.safetensors");
+  weights[weights.size() / 2] ^= 1;
+  internal::WriteFile(shell.Path("other/m/model.safetensors"), weights);
+  shell.Run(fmt::format(R"(two "{0}" "--wdir $PWD/other {0}")",
+                        "$TRAIN --mesh dp=2 --steps 1 " + kInputs),
+            2, {"the text of --data differs", "the weights of --model differs"});
+  shell.Run(R"(two "$GENERATE --mesh tp=2 --model m" "$GENERATE --mesh tp=2 --model other/m")", 2,
+            {"the weights of --model differs"});
+  shell.Run(R"(two "$GENERATE --mesh tp=2 --model m" "$GENERATE --mesh tp=2 --model ./m/")");
 }
 
 TEST_CASE("processes may spell the same job differently") {

@@ -6,6 +6,7 @@
 #include <catch2/catch_test_macros.hpp>
 
 #include "weft/io/file.h"
+#include "weft/io/safetensors.h"
 #include "weft/tests/tools/cli/shell.h"
 
 namespace weft::testing {
@@ -86,6 +87,23 @@ TEST_CASE("a full or closed standard output fails the command, and its files are
                 {"standard output"});
       CHECK(Json::Load(shell.Path("t.json")).Has("traceEvents"));
     }
+  }
+}
+
+TEST_CASE("generation outlasts a paused reader and a full or closed stream") {
+  const Shell shell;
+  const std::string generate = "weft generate --model m --mesh tp=2 --prompt The --logits f";
+  const std::string text = shell.Run(generate).out;
+  const uint32_t logits = internal::SafetensorsFile(shell.Path("f")).Checksum();
+  const std::string paused = fmt::format(
+      "rm f; (head -c 65536 /dev/zero; {}) | "
+      "(timeout 100 sh -c 'until [ -e f ]; do sleep 0.05; done' && tail -c +65537)",
+      generate);
+  CHECK(shell.Run(paused).out == text);
+  CHECK(shell.Run(generate + " 2>/dev/full").out == text);
+  for (const char* redirect : {" >/dev/full", " >&-"}) {
+    shell.Run("rm f; " + generate + redirect, 1, {"standard output"});
+    CHECK(internal::SafetensorsFile(shell.Path("f")).Checksum() == logits);
   }
 }
 
