@@ -31,11 +31,11 @@ struct Blocks {
   const int64_t pitch = depth + 16;
 
   void Run(Workers& workers) const {
-    // Large blocks copy a and b less often. They are cut further until each thread gets as many, or
+    // Large blocks copy a and b less often. They are cut further until each range gets as many, or
     // so many that one more hardly matters.
     int64_t down = CeilDiv(p.m, 264), across = CeilDiv(p.n, in_place ? 2048 : 512);
-    const int64_t threads = workers.threads();
-    while (p.batch * down * across % threads != 0 && p.batch * down * across < 8 * threads) {
+    const int64_t ranges = workers.Ranges(p.batch * p.m * p.n * p.k / 8);
+    while (p.batch * down * across % ranges != 0 && p.batch * down * across < 8 * ranges) {
       if (p.n > 128 * across) {
         ++across;
       } else if (p.m > 24 * down) {

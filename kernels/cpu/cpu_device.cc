@@ -103,9 +103,6 @@ std::shared_ptr<Device> MakeCpuDevice(int threads) {
   if (threads < 1 || threads > internal::kMostThreads) {
     Fail("a CPU device needs from 1 to {} threads, not {}", internal::kMostThreads, threads);
   }
-#ifdef ABSL_HAVE_THREAD_SANITIZER
-  threads = 1;  // It cannot see OpenMP's barriers, and would take every parallel loop for a race.
-#endif
   return internal::HostDevice::Share(std::make_unique<internal::CpuDevice>(threads));
 }
 

@@ -74,7 +74,8 @@ void PageHeap::Grow(int64_t bytes) {
   std::byte* const start = AlignDown(begin + kHugePage, kHugePage);
   Unmap(begin, start);
   Unmap(start + size, begin + size + kHugePage);
-  madvise(start, size, MADV_HUGEPAGE);  // Only a hint, so it may fail.
+  // A huge page is resident as a whole, which would dwarf the tensors of each of many small ranks.
+  if (size > kHugePage) madvise(start, size, MADV_HUGEPAGE);  // Only a hint, so it may fail.
   AddFree(start, size);
 }
 

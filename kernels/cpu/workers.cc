@@ -19,19 +19,28 @@ void Scratch::Grow(size_t lines) {
   }
 }
 
-void Workers::Run(int64_t n, int64_t most_parts,
+// Few long ranges are the quickest while each thread has a core. Otherwise long work is cut finer,
+// so that slowed threads take less of it, and short work is cut for the threads that will come.
+int64_t Workers::Ranges(int64_t work) const {
+  constexpr int64_t kLongRange = 64 * kGrain, kMostRangesPerThread = 8;
+  const int crowded = pool_.crowded();
+  if (crowded == 0) return threads_;
+  const int64_t each = std::min(work / threads_ / kLongRange, kMostRangesPerThread);
+  if (each > 1) return threads_ * each;
+  return 2 * crowded < threads_ ? threads_ - crowded : threads_;
+}
+
+void Workers::Run(int64_t n, int64_t work,
                   absl::FunctionRef<void(int64_t, int64_t, Scratch&)> body) {
-  const int64_t parts = std::min<int64_t>({threads_, n, most_parts});
+  const int64_t parts = std::min({Ranges(work), n, work / kGrain});
   std::vector<std::exception_ptr> errors(parts);
-  // The team always has the same size, since OpenMP ends the threads that a smaller one leaves out.
-#pragma omp parallel for num_threads(threads_) schedule(static, 1)
-  for (int64_t part = 0; part < parts; ++part) {
+  pool_.Run(static_cast<int>(parts), [&](int part, int thread) {
     try {
-      body(n * part / parts, n * (part + 1) / parts, scratch_[part]);
+      body(n * part / parts, n * (part + 1) / parts, scratch_[thread]);
     } catch (...) {
       errors[part] = std::current_exception();
     }
-  }
+  });
   for (const std::exception_ptr& error : errors) {
     if (error) std::rethrow_exception(error);
   }

@@ -9,6 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "weft/kernels/cpu/thread_pool.h"
+
 namespace weft::internal {
 
 // Memory for a kernel's temporaries, which is not counted as tensors' memory.
@@ -41,23 +43,26 @@ class Scratch {
   size_t capacity_ = 0;
 };
 
-// The threads of one device: the caller's and OpenMP's, which oneDNN uses too.
+// The threads of one device: the caller's and a pool's.
 class Workers {
  public:
   // About the least work, in elements of a cheap map, that repays waking a thread.
   static constexpr int64_t kGrain = 32768;
 
-  explicit Workers(int threads) : threads_(threads), scratch_(threads) {}
+  explicit Workers(int threads) : threads_(threads), scratch_(threads), pool_(threads) {}
 
   int threads() const { return threads_; }
+  // Into how many ranges Split would now cut so many elements of work. That changes with the load
+  // on the machine, so no result may depend on it.
+  int64_t Ranges(int64_t work) const;
 
   // Calls body(begin, end, scratch) on ranges that cover [0, n), where each item is about `cost`
-  // elements of work. Ranges run at the same time, each with a Scratch of its own. An exception
+  // elements of work. Ranges that run at the same time have a Scratch each. An exception
   // from one is thrown here once all have ended. Calls do not nest.
   template <typename Body>
   void Split(int64_t n, int64_t cost, const Body& body) {
     if (threads_ > 1 && n > 1 && n * cost >= 2 * kGrain) {
-      Run(n, n * cost / kGrain, body);
+      Run(n, n * cost, body);
     } else if (n > 0) {
       body(0, n, scratch_[0]);
     }
@@ -67,11 +72,12 @@ class Workers {
   Scratch& shared() { return shared_; }
 
  private:
-  void Run(int64_t n, int64_t most_parts, absl::FunctionRef<void(int64_t, int64_t, Scratch&)> body);
+  void Run(int64_t n, int64_t work, absl::FunctionRef<void(int64_t, int64_t, Scratch&)> body);
 
   int threads_;
   std::vector<Scratch> scratch_;
   Scratch shared_;
+  ThreadPool pool_;
 };
 
 }  // namespace weft::internal

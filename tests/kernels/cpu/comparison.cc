@@ -25,6 +25,8 @@ std::vector<NamedDevice> MakeDevices() {
     hwy::SetSupportedTargetsForTest(target);
     devices.push_back({hwy::TargetName(target), MakeCpuDevice()});
   }
+  // This one has the last of those instruction sets, with which large products go to oneDNN.
+  devices.push_back({"oneDNN on 4 threads", MakeCpuDevice(4)});
   hwy::SetSupportedTargetsForTest(0);
   return devices;
 }

@@ -211,6 +211,13 @@ TEST_CASE("every path of a product gives the product") {
   }
 }
 
+TEST_CASE("a batch of large products is shared among threads") {
+  Compare({.scale = 201, .dtypes = {DType::kF32}}, [](Run& run) {
+    run.kernels.Matmul(run.Input({2, 203, 201}), run.Input({2, 201, 270}), run.Input({270}),
+                       run.Output({2, 203, 270}));
+  });
+}
+
 AttentionTensors AttentionInputs(Run& run, int64_t queries, int64_t keys, int64_t group) {
   const Shape shape = {2, queries, 2, group, 20};
   return {run.Input(shape), run.Input({2, 2, keys, 20}).Transpose(1, 2),
