@@ -5,19 +5,15 @@
 namespace weft::internal {
 
 void Inbox::Put(int from, std::string_view tag, std::string message) {
-  queues_[{from, std::string(tag)}].push_back(std::move(message));
+  messages_.emplace(std::pair(from, std::string(tag)), std::move(message));
 }
 
 bool Inbox::Has(int from, std::string_view tag) const {
-  return queues_.contains({from, std::string(tag)});
+  return messages_.contains({from, std::string(tag)});
 }
 
 std::string Inbox::Take(int from, std::string_view tag) {
-  const auto queue = queues_.find({from, std::string(tag)});
-  std::string message = std::move(queue->second.front());
-  queue->second.pop_front();
-  if (queue->second.empty()) queues_.erase(queue);
-  return message;
+  return std::move(messages_.extract(messages_.lower_bound({from, std::string(tag)})).mapped());
 }
 
 void CheckHostPeer(int peer, int world_size) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <deque>
 #include <map>
 #include <string>
 #include <string_view>
@@ -16,7 +15,8 @@ class Inbox {
   std::string Take(int from, std::string_view tag);
 
  private:
-  std::map<std::pair<int, std::string>, std::deque<std::string>> queues_;  // None is empty.
+  // By sender and tag, and then in the order of arrival.
+  std::multimap<std::pair<int, std::string>, std::string> messages_;
 };
 
 // Throws unless `peer` is a rank of a world of this size.

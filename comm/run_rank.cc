@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "weft/comm/stopwatch.h"
 #include "weft/comm/tracing_backend.h"
 #include "weft/kernels/cuda_device.h"
 
@@ -26,7 +27,11 @@ std::shared_ptr<Device> RankDevices::Create(DeviceKind kind) const {
 }
 
 std::shared_ptr<Device> RankDevices::Adopt(std::shared_ptr<Device> device) {
-  device->SetWatchdog(watchdog_);
+  // A device counts wall time, from 0 in each wait.
+  device->SetWatchdog([this, running = RunningTime(), last = 0.0](double seconds) mutable {
+    if (seconds < std::exchange(last, seconds)) running = RunningTime();
+    watchdog_(std::min(seconds, running.seconds()));
+  });
   return devices_.emplace_back(std::move(device));
 }
 

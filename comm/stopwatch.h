@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <chrono>
-#include <thread>
+#include <condition_variable>
+#include <mutex>
+#include <utility>
 
 namespace weft::internal {
 
@@ -16,12 +18,38 @@ class Stopwatch {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
-// Pauses a loop that has polled in vain for so long, adding about 2% to the wait.
-inline void Doze(double seconds_idle) {
-  constexpr double kFirstSleep = 2e-3, kLongestSleep = 2e-3;
-  if (seconds_idle < kFirstSleep) return std::this_thread::yield();
-  std::this_thread::sleep_for(
-      std::chrono::duration<double>(std::min(seconds_idle / 50, kLongestSleep)));
+// The clock of every deadline. It leaves out the time in which the process was stopped or frozen,
+// as when a scheduler suspends a job. The system has no such clock, so a waiter reads this one
+// often, and a longer gap between two readings counts only as `longest_gap`.
+class RunningTime {
+ public:
+  RunningTime() = default;
+  explicit RunningTime(double longest_gap) : longest_gap_(longest_gap) {}
+
+  double seconds() {
+    const double now = wall_.seconds();
+    return total_ += std::min(now - std::exchange(last_, now), longest_gap_);
+  }
+
+ private:
+  Stopwatch wall_;
+  double longest_gap_ = 0.05, last_ = 0, total_ = 0;
+};
+
+// Waits on `condition` until `done()`, for at most `seconds` of running time. Returns `done()`.
+template <typename Done>
+bool WaitWhileRunning(std::condition_variable& condition, std::unique_lock<std::mutex>& lock,
+                      double seconds, const Done& done) {
+  const double step = std::min(seconds / 16, 1.0);
+  RunningTime waited(step);
+  while (!done()) {
+    if (waited.seconds() >= seconds) return false;
+    condition.wait_for(lock, std::chrono::duration<double>(step));
+  }
+  return true;
 }
+
+// Pauses a loop that has polled in vain for so long, adding about 2% to a long wait.
+void Doze(double seconds_idle);
 
 }  // namespace weft::internal

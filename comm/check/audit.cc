@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "weft/comm/check/report.h"
 #include "weft/comm/rank_list.h"
 
@@ -54,6 +56,24 @@ void Audit::AddTransfer(const Call& call, const Part& part, bool sent) {
                                 call.group->ranks[to], sent ? other_part : part);
   }
   transfers_.erase(other);
+}
+
+std::vector<int> Audit::Absent(const Call& call) const {
+  std::vector<int> absent;
+  if (call.kind == CollectiveKind::kExchange) {
+    for (const Part& part : call.receives) {
+      const int sender = call.group->ranks[part.peer];
+      if (transfers_.contains({call.group->hash, part.peer, call.index, part.number}) &&
+          std::ranges::count(absent, sender) == 0) {
+        absent.push_back(sender);
+      }
+    }
+  } else if (const auto open = collectives_.find({call.group->hash, call.number});
+             open != collectives_.end()) {
+    absent = call.group->ranks;
+    for (const Call& other : open->second) std::erase(absent, other.rank());
+  }
+  return absent;
 }
 
 std::optional<std::string> Audit::Mismatch() const {

@@ -18,6 +18,9 @@ class Audit {
 
   // The first mismatch found, naming the ranks and what each of them called.
   std::optional<std::string> Mismatch() const;
+  // The ranks whose counterparts of `call`, which has been added, have not been. Of an exchange,
+  // only the transfers that it receives count.
+  std::vector<int> Absent(const Call& call) const;
 
  private:
   using CollectiveKey = std::pair<uint64_t, int64_t>;           // Group, number.

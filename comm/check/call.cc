@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "weft/comm/rank_list.h"
 
 namespace weft::internal {
@@ -13,6 +15,15 @@ uint64_t MixShape(uint64_t hash, const Shape& shape) {
   if (shape.product() == 0) return Mix(hash, 0);
   for (int64_t size : shape) hash = Mix(hash, size);
   return hash;
+}
+
+uint64_t MixShards(uint64_t hash, const std::vector<Part>& shards) {
+  for (const Part& part : shards) hash = MixShape(Mix(hash, part.peer), part.shape);
+  return hash;
+}
+
+const Part& PartOf(const std::vector<Part>& parts, int member) {
+  return *(std::ranges::upper_bound(parts, member, {}, &Part::peer) - 1);
 }
 
 std::string FormatTransfers(const Call& call) {
@@ -41,6 +52,9 @@ bool Part::Matches(const Part& other) const {
          (shape == other.shape || (shape.product() == 0 && other.shape.product() == 0));
 }
 
+const Part& Call::SentTo(int member) const { return PartOf(sends, member); }
+const Part& Call::ReceivedFrom(int member) const { return PartOf(receives, member); }
+
 uint64_t Call::TransferHash(int from, int to, const Part& part) const {
   const uint64_t ends = static_cast<uint64_t>(from) << 36 | static_cast<uint64_t>(to) << 4;
   const uint64_t hash = Mix(Mix(signature, ends | static_cast<int>(part.dtype)), part.number);
@@ -53,6 +67,9 @@ void Call::Seal() {
   if (kind != kExchange && kind != kBarrier) header |= static_cast<int>(receives[0].dtype);
   signature = Mix(Mix(group->hash, number), header);
   if (kind == kAllReduce || kind == kBroadcast) signature = MixShape(signature, receives[0].shape);
+  digest = signature;
+  if (kind == kAllGather) digest = MixShards(signature, receives);
+  if (kind == kReduceScatter) digest = MixShards(signature, sends);
 
   if (kind == kExchange) {
     balance = 0;
@@ -64,8 +81,8 @@ void Call::Seal() {
     }
     return;
   }
-  balance = index == 0 ? signature - signature * members() : signature;
-  for (int peer = 0; pairwise() && peer < members(); ++peer) {
+  balance = index == 0 ? digest - digest * members() : digest;
+  for (int peer = 0; kind == kAllToAll && peer < members(); ++peer) {
     if (peer == index) continue;
     balance +=
         TransferHash(index, peer, SentTo(peer)) - TransferHash(peer, index, ReceivedFrom(peer));

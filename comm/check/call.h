@@ -25,12 +25,14 @@ struct GroupName {
   uint64_t hash;
 };
 
-// One tensor of a call.
+// One tensor of an exchange. In other calls, it stands for the tensors of consecutive members that
+// are alike, so that a call stays small however large its group is.
 struct Part {
   DType dtype = DType::kF32;
   Shape shape;
   // In an exchange: the other member, and the transfer's number between the two, from 1. An empty
-  // transfer and one to oneself involve nobody else, and have the number 0.
+  // transfer and one to oneself involve nobody else, and have the number 0. In other calls: the
+  // first of the members, and 0.
   int peer = 0;
   int64_t number = 0;
 
@@ -50,6 +52,9 @@ struct Call {
   std::vector<Part> sends, receives;
   // Of all that must be the same on every member.
   uint64_t signature = 0;
+  // Of the signature and, where every member knows them, the shapes of all shards. Except in an
+  // all-to-all or an exchange, calls with one digest match.
+  uint64_t digest = 0;
   // These add up to 0 over the members if, and for all purposes only if, their calls match.
   uint64_t balance = 0;
 
@@ -61,12 +66,12 @@ struct Call {
            kind == CollectiveKind::kAllToAll;
   }
   // Not for an exchange or a barrier.
-  const Part& SentTo(int member) const { return sends[sends.size() == 1 ? 0 : member]; }
-  const Part& ReceivedFrom(int member) const { return receives[receives.size() == 1 ? 0 : member]; }
+  const Part& SentTo(int member) const;
+  const Part& ReceivedFrom(int member) const;
 
   // The same at both ends of a transfer if they agree on it and on the call.
   uint64_t TransferHash(int from, int to, const Part& part) const;
-  // Computes `signature` and `balance` from the rest.
+  // Computes `signature`, `digest` and `balance` from the rest.
   void Seal();
 };
 

@@ -5,16 +5,24 @@
 namespace weft::internal {
 namespace {
 
-// `peers` is empty unless the call is an exchange.
-void NoteParts(std::span<const Tensor> tensors, std::span<const int> peers, int index,
-               std::vector<int64_t>& counts, std::vector<Part>& parts) {
-  parts.resize(tensors.size());
+void NoteTransfers(std::span<const Tensor> tensors, std::span<const int> peers, int index,
+                   absl::flat_hash_map<int, int64_t>& counts, std::vector<Part>& parts) {
+  parts.clear();
   for (size_t i = 0; i < tensors.size(); ++i) {
-    Part& part = parts[i];
-    part.dtype = tensors[i].dtype();
-    part.shape = tensors[i].shape();
-    part.peer = peers.empty() ? index : peers[i];
-    part.number = part.peer != index && tensors[i].elements() > 0 ? ++counts[part.peer] : 0;
+    const bool travels = peers[i] != index && tensors[i].elements() > 0;
+    parts.push_back(
+        {tensors[i].dtype(), tensors[i].shape(), peers[i], travels ? ++counts[peers[i]] : 0});
+  }
+}
+
+void NoteShards(std::span<const Tensor> tensors, std::vector<Part>& parts) {
+  parts.clear();
+  for (int member = 0; member < std::ssize(tensors); ++member) {
+    const Tensor& shard = tensors[member];
+    const bool like_last =
+        member > 0 && (shard.elements() == 0 ? tensors[member - 1].elements() == 0
+                                             : shard.shape() == tensors[member - 1].shape());
+    if (!like_last) parts.push_back({shard.dtype(), shard.shape(), member});
   }
 }
 
@@ -22,9 +30,7 @@ void NoteParts(std::span<const Tensor> tensors, std::span<const int> peers, int 
 
 GroupLog::GroupLog(std::span<const int> ranks, DeviceKind device, int rank)
     : name(std::make_shared<GroupName>(ranks, device)),
-      index(static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin())),
-      sent(ranks.size()),
-      received(ranks.size()) {}
+      index(static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin())) {}
 
 const Call& Journal::Record(GroupLog& log, const Collective& collective) {
   using enum CollectiveKind;
@@ -37,11 +43,13 @@ const Call& Journal::Record(GroupLog& log, const Collective& collective) {
   call.root = kind == kBroadcast ? collective.root : 0;
   call.number = kind == kExchange ? 0 : ++log.collectives;
   if (call.axes != collective.axes) call.axes = collective.axes;
-  const std::span<const int> none;
-  NoteParts(collective.sends, kind == kExchange ? collective.to : none, log.index, log.sent,
-            call.sends);
-  NoteParts(collective.receives, kind == kExchange ? collective.from : none, log.index,
-            log.received, call.receives);
+  if (kind == kExchange) {
+    NoteTransfers(collective.sends, collective.to, log.index, log.sent, call.sends);
+    NoteTransfers(collective.receives, collective.from, log.index, log.received, call.receives);
+  } else {
+    NoteShards(collective.sends, call.sends);
+    NoteShards(collective.receives, call.receives);
+  }
   call.Seal();
   balance_ += call.balance;
   return call;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/container/flat_hash_map.h>
+
 #include <array>
 #include <memory>
 #include <vector>
@@ -15,7 +17,7 @@ struct GroupLog {
   std::shared_ptr<const GroupName> name;
   int index;
   int64_t collectives = 0;
-  std::vector<int64_t> sent, received;  // Transfers of exchanges, by member.
+  absl::flat_hash_map<int, int64_t> sent, received;  // Transfers of exchanges, by member.
 };
 
 // A rank's latest calls, and a running hash of all of them. It allocates nothing once warm.

@@ -8,14 +8,27 @@
 
 namespace weft::internal {
 
-// What a launch does for a transport that compares nothing and has no deadlines, as NCCL.
+// Compares one member's calls with the other members', on the host, for a transport that would
+// finish calls that differ with garbage.
+class CallMatcher {
+ public:
+  virtual ~CallMatcher() = default;
+
+  // To be given each of the member's calls in the group, in order. The work ends once the call is
+  // known to match, and throws if it does not. That takes only that the others have started it.
+  [[nodiscard]] virtual Work Start(const Call& call) = 0;
+};
+
+// What a launch does for a transport that has no deadlines, as NCCL.
 class Supervisor {
  public:
   virtual ~Supervisor() = default;
 
   virtual HostChannel& host() = 0;
-  // Notes a call, and has it compared with the other members'. Throws if the launch has failed.
-  virtual const Call& RecordAndCompare(GroupLog& log, const Collective& collective) = 0;
+  // Notes a call in the rank's journal. Throws if the launch has failed.
+  virtual const Call& Record(GroupLog& log, const Collective& collective) = 0;
+  // Collective among the group's members, all of which must be about to call it.
+  virtual std::unique_ptr<CallMatcher> MakeMatcher(const GroupLog& log, Device& device) = 0;
   // To be called again and again during a wait. Throws if the launch has failed or the wait has
   // lasted too long.
   virtual void Poll(double seconds_waited, absl::FunctionRef<Awaited()> describe) = 0;

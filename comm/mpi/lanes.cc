@@ -39,15 +39,13 @@ void SendToAll(const MpiRoute& route, Round& round, const Tensor& view, int tag)
 }
 
 // Fills `parts` with `own` and with buffers for the like of it from every other member.
-template <typename TagOf>
-void ReceiveParts(const MpiRoute& route, Round& round, const Tensor& own, TagOf tag_of,
-                  Parts& parts) {
+void ReceiveParts(const MpiRoute& route, Round& round, const Tensor& own, int tag, Parts& parts) {
   for (int member = 0; member < route.members(); ++member) {
     if (member == route.index) {
       parts.push_back(own);
     } else {
       parts.push_back(round.staging().Buffer(own.shape(), own.dtype()));
-      round.Receive(parts.back(), member, tag_of(member));
+      round.Receive(parts.back(), member, tag);
     }
   }
 }
@@ -97,7 +95,7 @@ class SmallAllReduce final : public Lane {
   bool Step(Round& round) override {
     if (parts_.empty()) {
       SendToAll(route_, round, *in_, tag_);
-      ReceiveParts(route_, round, *in_, [&](int) { return tag_; }, parts_);
+      ReceiveParts(route_, round, *in_, tag_, parts_);
       return true;
     }
     ReduceParts(route_.device, op_, parts_, out_);
@@ -154,7 +152,7 @@ class AllReduce final : public Lane {
     for (int owner = 0; owner < Owners(); ++owner) {
       const Tensor tile = tiling_.Tile(in_, first_ + owner);
       if (owner == route_.index) {
-        ReceiveParts(route_, round, tile, [&](int) { return tag_; }, parts_);
+        ReceiveParts(route_, round, tile, tag_, parts_);
       } else {
         SendView(round, tile, owner, tag_);
       }
@@ -188,9 +186,9 @@ class AllReduce final : public Lane {
 
 class ReduceScatter final : public Lane {
  public:
-  ReduceScatter(const MpiRoute& route, ReduceOp op, std::vector<TaggedTensor> sends,
-                const Tensor& out, std::vector<int> tags)
-      : route_(route), op_(op), sends_(std::move(sends)), out_(out), tags_(std::move(tags)) {}
+  ReduceScatter(const MpiRoute& route, ReduceOp op, std::span<const Tensor> sends,
+                const Tensor& out, int tag)
+      : route_(route), op_(op), sends_(sends.begin(), sends.end()), out_(out), tag_(tag) {}
 
   bool Step(Round& round) override {
     if (!parts_.empty())
@@ -199,15 +197,13 @@ class ReduceScatter final : public Lane {
     round.staging().Unpack();
     ++tile_;
     for (int member = 0; member < route_.members(); ++member) {
-      const auto& [tensor, tag] = sends_[member];
+      const Tensor& tensor = sends_[member];
       const Tiling tiling = TilingOf(route_, tensor);
       if (tile_ >= tiling.count()) continue;
       if (member == route_.index) {
-        ReceiveParts(
-            route_, round, tiling.Tile(tensor, tile_), [&](int from) { return tags_[from]; },
-            parts_);
+        ReceiveParts(route_, round, tiling.Tile(tensor, tile_), tag_, parts_);
       } else {
-        SendView(round, tiling.Tile(tensor, tile_), member, tag);
+        SendView(round, tiling.Tile(tensor, tile_), member, tag_);
       }
     }
     return !round.idle();
@@ -216,9 +212,9 @@ class ReduceScatter final : public Lane {
  private:
   const MpiRoute& route_;
   ReduceOp op_;
-  std::vector<TaggedTensor> sends_;
+  std::vector<Tensor> sends_;
   Tensor out_;
-  std::vector<int> tags_;
+  int tag_;
   int64_t tile_ = -1;
   Parts parts_;
 };
@@ -243,6 +239,21 @@ class Barrier final : public Lane {
   int distance_ = 1;
 };
 
+class Signals final : public Lane {
+ public:
+  explicit Signals(std::vector<Signal> signals) : signals_(std::move(signals)) {}
+
+  bool Step(Round& round) override {
+    for (const auto& [member, sends, tag] : std::exchange(signals_, {})) {
+      sends ? round.Send({}, member, tag) : round.Receive({}, member, tag);
+    }
+    return !round.idle();
+  }
+
+ private:
+  std::vector<Signal> signals_;
+};
+
 }  // namespace
 
 std::unique_ptr<Lane> TransferLane(const MpiRoute& route, int member, bool sends,
@@ -261,13 +272,16 @@ std::unique_ptr<Lane> AllReduceLane(const MpiRoute& route, ReduceOp op, const Te
 }
 
 std::unique_ptr<Lane> ReduceScatterLane(const MpiRoute& route, ReduceOp op,
-                                        std::vector<TaggedTensor> parts, const Tensor& out,
-                                        std::vector<int> tags) {
-  return std::make_unique<ReduceScatter>(route, op, std::move(parts), out, std::move(tags));
+                                        std::span<const Tensor> parts, const Tensor& out, int tag) {
+  return std::make_unique<ReduceScatter>(route, op, parts, out, tag);
 }
 
 std::unique_ptr<Lane> BarrierLane(const MpiRoute& route, int tag) {
   return std::make_unique<Barrier>(route, tag);
+}
+
+std::unique_ptr<Lane> SignalLane(std::vector<Signal> signals) {
+  return std::make_unique<Signals>(std::move(signals));
 }
 
 }  // namespace weft::internal

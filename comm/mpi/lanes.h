@@ -31,11 +31,19 @@ std::unique_ptr<Lane> TransferLane(const MpiRoute& route, int member, bool sends
 std::unique_ptr<Lane> AllReduceLane(const MpiRoute& route, ReduceOp op, const Tensor& in,
                                     const Tensor& out, int tag);
 
-// `parts` go to the members; `tags` are those of what comes from them.
+// `parts` go to the members.
 std::unique_ptr<Lane> ReduceScatterLane(const MpiRoute& route, ReduceOp op,
-                                        std::vector<TaggedTensor> parts, const Tensor& out,
-                                        std::vector<int> tags);
+                                        std::span<const Tensor> parts, const Tensor& out, int tag);
 
 std::unique_ptr<Lane> BarrierLane(const MpiRoute& route, int tag);
+
+// An empty message, which shows only that both ends have the same tag.
+struct Signal {
+  int member;
+  bool sends;
+  int tag;
+};
+
+std::unique_ptr<Lane> SignalLane(std::vector<Signal> signals);
 
 }  // namespace weft::internal

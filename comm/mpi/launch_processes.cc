@@ -10,10 +10,11 @@ namespace {
 class ProcessBackend final : public Backend {
  public:
   ProcessBackend(const LaunchOptions& options, Session& session, Monitor& monitor,
-                 int64_t message_bytes)
+                 int64_t message_bytes, const NcclApi* stand_in)
       : session_(session),
         monitor_(monitor),
         message_bytes_(message_bytes),
+        stand_in_(stand_in),
         devices_(options, session.resources(), [this](double seconds) { nccl_.Poll(seconds); }),
         nccl_(monitor, session.rank()) {}
 
@@ -26,6 +27,7 @@ class ProcessBackend final : public Backend {
   std::unique_ptr<Communicator> MakeGroup(std::span<const int> ranks, Device& device) override {
     if (device.kind() == DeviceKind::kMeta)
       Fail("processes cannot exchange meta tensors; use a dry run");
+    if (stand_in_ != nullptr) return nccl_.MakeGroup(*stand_in_, ranks, device);
     if (device.kind() == DeviceKind::kCuda) return nccl_.MakeGroup(LoadNccl(), ranks, device);
     AwaitMembers(host(), ranks, rank());
     return std::make_unique<MpiCommunicator>(session_, monitor_, ranks, device, message_bytes_);
@@ -42,6 +44,7 @@ class ProcessBackend final : public Backend {
   Session& session_;
   Monitor& monitor_;
   int64_t message_bytes_;
+  const NcclApi* stand_in_;
   RankDevices devices_;
   NcclRank nccl_;
 };
@@ -49,12 +52,12 @@ class ProcessBackend final : public Backend {
 }  // namespace
 
 void LaunchProcesses(const LaunchOptions& options, const std::function<void(World&)>& program,
-                     int64_t message_bytes) {
+                     int64_t message_bytes, const NcclApi* stand_in) {
   Session session(options);
   Monitor monitor(session, options.timeout_seconds);
   std::exception_ptr exception;
   try {
-    ProcessBackend(options, session, monitor, message_bytes).Run(options, program);
+    ProcessBackend(options, session, monitor, message_bytes, stand_in).Run(options, program);
   } catch (...) {
     exception = std::current_exception();
   }

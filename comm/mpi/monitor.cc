@@ -5,6 +5,8 @@
 #include <cstdio>
 #include <ctime>
 
+#include "weft/comm/mpi/mpi_matcher.h"
+
 namespace weft::internal {
 namespace {
 
@@ -27,6 +29,19 @@ int64_t CoarseTime() {
 }
 
 }  // namespace
+
+class Monitor::Ticket final : public Work::Pending {
+ public:
+  Ticket(Monitor& monitor, std::shared_ptr<Operation> operation, const Call& call)
+      : monitor_(monitor), operation_(std::move(operation)), call_(call) {}
+
+  void Wait() override { monitor_.Finish(*operation_, call_); }
+
+ private:
+  Monitor& monitor_;
+  std::shared_ptr<Operation> operation_;
+  Call call_;
+};
 
 // Makes a wait the one that statuses tell of.
 class Monitor::WaitScope {
@@ -52,10 +67,8 @@ const Call& Monitor::Record(GroupLog& log, const Collective& collective) {
   return journal_.Record(log, collective);
 }
 
-const Call& Monitor::RecordAndCompare(GroupLog& log, const Collective& collective) {
-  const Call& call = Record(log, collective);
-  unsent_calls_[log.name->ranks[0]].push_back(call);
-  return call;
+std::unique_ptr<CallMatcher> Monitor::MakeMatcher(const GroupLog& log, Device& device) {
+  return std::make_unique<MpiMatcher>(session_, *this, log, device);
 }
 
 void Monitor::Poll(double seconds_waited, absl::FunctionRef<Awaited()> describe) {
@@ -85,8 +98,9 @@ void Monitor::Fail(const std::string& headline) {
   ThrowVerdict();
 }
 
-void Monitor::RunInBackground(std::shared_ptr<Operation> operation) {
-  background_.push_back(std::move(operation));
+Work Monitor::RunInBackground(std::shared_ptr<Operation> operation, const Call& call) {
+  background_.push_back(operation);
+  return Work(std::make_unique<Ticket>(*this, std::move(operation), call));
 }
 
 void Monitor::Finish(Operation& operation, const Call& call) {
@@ -174,8 +188,6 @@ void Monitor::CheckIn() {
 }
 
 void Monitor::DoChores() {
-  for (const auto& [rank, calls] : unsent_calls_) Post(rank, Note::kCalls, Encode(calls));
-  unsent_calls_.clear();
   PumpLink();
   if (termination_.received() && trouble_.empty()) {
     trouble_ = fmt::format(
@@ -229,14 +241,6 @@ void Monitor::Read(int from, Note note, std::string_view body) {
       ++progress_;
       break;
     }
-    case Note::kCalls:
-      for (const Call& call : DecodeCalls(body)) audit_.Add(call);
-      if (const std::optional<std::string> mismatch = audit_.Mismatch();
-          mismatch && trouble_.empty()) {
-        trouble_ = *mismatch;
-        Post(0, Note::kStatus, Encode(OwnStatus()));
-      }
-      break;
     case Note::kStatus:
       if (judge_) judge_->Hear(from, DecodeStatus(body), clock_.seconds());
       break;
@@ -290,7 +294,7 @@ void Monitor::Announce(const Verdict& verdict) {
   if (verdict.error)
     body = static_cast<char>(verdict.error->kind()) + std::string(verdict.error->what());
   if (termination_.received() && verdict.error) {
-    fmt::print(stderr, "weft: {}\n", verdict.error->what());
+    std::fprintf(stderr, "weft: %s\n", verdict.error->what());
     std::fflush(nullptr);
     std::raise(SIGTERM);
   }
@@ -326,7 +330,7 @@ void Monitor::Conclude(const std::exception_ptr& exception) {
   double limit = gave_verdict_ ? kSecondsToUnwind : 2 * kSecondsToUnwind;
   if (verdict_->someone_silent) limit = kSecondsToUnwindIfSilent;
   if (!error) limit = std::max(limit, timeout_seconds_);
-  for (const Stopwatch waited; !link_.Drain(); Doze(waited.seconds())) {
+  for (RunningTime waited; !link_.Drain(); Doze(waited.seconds())) {
     if (waited.seconds() < limit) continue;
     session_.EndJob(error.value_or(Error(
         Error::Kind::kRunFailed, TimeoutHeadline(session_.rank(), {"the end of Launch"}, limit))));

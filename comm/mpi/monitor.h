@@ -1,10 +1,8 @@
 #pragma once
 
 #include <atomic>
-#include <map>
 #include <mutex>
 
-#include "weft/comm/check/audit.h"
 #include "weft/comm/check/supervisor.h"
 #include "weft/comm/inbox.h"
 #include "weft/comm/mpi/judge.h"
@@ -24,16 +22,14 @@ class Monitor final : public Supervisor, private HostChannel {
   Monitor(Session& session, double timeout_seconds);
 
   HostChannel& host() override { return *this; }
-  // For calls that the transport compares itself.
-  const Call& Record(GroupLog& log, const Collective& collective);
-  // The group's first member compares these, in batches.
-  const Call& RecordAndCompare(GroupLog& log, const Collective& collective) override;
+  const Call& Record(GroupLog& log, const Collective& collective) override;
+  std::unique_ptr<CallMatcher> MakeMatcher(const GroupLog& log, Device& device) override;
   void Poll(double seconds_waited, absl::FunctionRef<Awaited()> describe) override;
   void Abort(const std::string& headline) override;
   [[noreturn]] void Fail(const std::string& headline) override;
 
-  // Has every wait move `operation` along.
-  void RunInBackground(std::shared_ptr<Operation> operation);
+  // Has every wait move `operation` along, until the work that this returns finishes it.
+  Work RunInBackground(std::shared_ptr<Operation> operation, const Call& call);
   void Finish(Operation& operation, const Call& call);
   void DropOperations() { background_.clear(); }
 
@@ -44,12 +40,13 @@ class Monitor final : public Supervisor, private HostChannel {
   void Conclude(const std::exception_ptr& exception);
 
  private:
-  enum class Note : char { kHostMessage, kCalls, kStatus, kSurvey, kVerdict };
+  enum class Note : char { kHostMessage, kStatus, kSurvey, kVerdict };
   struct Wait {
     absl::FunctionRef<Awaited()> describe;
     const Operation* operation = nullptr;
     bool for_device = false;
   };
+  class Ticket;
   class WaitScope;
 
   void Send(int to, std::string_view tag, std::string message) override;
@@ -72,15 +69,12 @@ class Monitor final : public Supervisor, private HostChannel {
 
   Session& session_;
   const double timeout_seconds_;
-  const Stopwatch clock_;
+  RunningTime clock_;
   const TerminationNotice termination_;
   Link link_;
   Inbox inbox_;
   Journal journal_;
   std::vector<std::shared_ptr<Operation>> background_;
-
-  std::map<int, std::vector<Call>> unsent_calls_;  // By the rank that compares them.
-  Audit audit_;
 
   const Wait* wait_ = nullptr;
   int64_t progress_ = 0, unread_messages_ = 0;

@@ -1,7 +1,6 @@
 #include "weft/comm/mpi/mpi_communicator.h"
 
 #include <algorithm>
-#include <bit>
 #include <map>
 
 #include "weft/comm/collective_arguments.h"
@@ -11,29 +10,12 @@ namespace {
 
 using enum CollectiveKind;
 
-// A tag's low bits tell apart the calls that are under way at once: one for whether it is an
-// exchange, the others for its number.
-constexpr int kCallBits = 11;
-
 int64_t TileBytes(int64_t message_bytes, size_t members) {
   // A round stages at most one tile to and one from each member.
   return std::min<int64_t>(message_bytes, kStagingBytes / (2 * members));
 }
 
 }  // namespace
-
-class MpiCommunicator::Ticket final : public Work::Pending {
- public:
-  Ticket(Monitor& monitor, std::shared_ptr<Operation> operation, const Call& call)
-      : monitor_(monitor), operation_(std::move(operation)), call_(call) {}
-
-  void Wait() override { monitor_.Finish(*operation_, call_); }
-
- private:
-  Monitor& monitor_;
-  std::shared_ptr<Operation> operation_;
-  Call call_;
-};
 
 MpiCommunicator::MpiCommunicator(Session& session, Monitor& monitor, std::span<const int> ranks,
                                  Device& device, int64_t message_bytes)
@@ -42,7 +24,7 @@ MpiCommunicator::MpiCommunicator(Session& session, Monitor& monitor, std::span<c
       route_{session.MakeGroup(ranks), device,
              log_.name->ranks,         log_.index,
              log_.name->hash,          TileBytes(message_bytes, ranks.size())},
-      hash_bits_(std::bit_width(session.largest_tag() + 1U) - 1 - kCallBits) {}
+      tags_(session.largest_tag()) {}
 
 MpiCommunicator::~MpiCommunicator() { monitor_.DropOperations(); }
 
@@ -50,8 +32,7 @@ Work MpiCommunicator::Start(const Collective& collective) {
   const Call& call = monitor_.Record(log_, collective);
   auto operation = std::make_shared<Operation>(route_);
   Post(collective, call, *operation);
-  monitor_.RunInBackground(operation);
-  return Work(std::make_unique<Ticket>(monitor_, std::move(operation), call));
+  return monitor_.RunInBackground(std::move(operation), call);
 }
 
 void MpiCommunicator::Run(const Collective& collective) {
@@ -63,58 +44,52 @@ void MpiCommunicator::Run(const Collective& collective) {
 
 void MpiCommunicator::Abort() { monitor_.Abort(AbortHeadline(ranks()[index()], ranks())); }
 
-int MpiCommunicator::Tag(const Call& call, uint64_t hash) const {
-  const uint64_t which = (call.number * 2) % (1 << kCallBits);
-  return static_cast<int>(Mix(history_, hash) >> (64 - hash_bits_) << kCallBits | which);
-}
-
-int MpiCommunicator::TransferTag(const Call& call, int from, int to, const Part& part) const {
-  const uint64_t hash = call.TransferHash(from, to, part);
-  if (call.kind != kExchange) return Tag(call, hash);
-  // The two ends of an exchange need not have come equally far in the group's collectives.
-  const uint64_t which = (part.number * 2 + 1) % (1 << kCallBits);
-  return static_cast<int>(hash >> (64 - hash_bits_) << kCallBits | which);
-}
-
 void MpiCommunicator::Post(const Collective& collective, const Call& call, Operation& operation) {
   const int self = index();
-  if (call.kind != kExchange) history_ = Mix(history_, call.signature);
+  tags_.Begin(call);
   if (call.kind == kAllReduce) {
-    return operation.Add(
-        AllReduceLane(route_, call.op, collective.sends[0], collective.receives[0], Tag(call, 0)));
+    return operation.Add(AllReduceLane(route_, call.op, collective.sends[0], collective.receives[0],
+                                       tags_.Between(call, self)));
   }
-  if (call.kind == kBarrier) return operation.Add(BarrierLane(route_, Tag(call, 0)));
+  // The root of a broadcast hears from nobody else, and the others only from the root.
+  if (call.kind == kBarrier || call.kind == kBroadcast)
+    operation.Add(BarrierLane(route_, tags_.OfBarrier(call)));
+  if (call.kind == kBarrier) return;
+  if (call.pairwise()) PostSignalsForEmptyShards(call, operation);
   if (call.kind == kReduceScatter) {
-    std::vector<TaggedTensor> parts;
-    std::vector<int> tags;
-    for (int peer = 0; peer < size(); ++peer) {
-      parts.push_back({collective.sends[peer], TransferTag(call, self, peer, call.SentTo(peer))});
-      tags.push_back(TransferTag(call, peer, self, call.ReceivedFrom(peer)));
-    }
-    return operation.Add(ReduceScatterLane(route_, call.op, std::move(parts),
-                                           collective.receives[0], std::move(tags)));
+    return operation.Add(ReduceScatterLane(route_, call.op, collective.sends,
+                                           collective.receives[0], tags_.Between(call, self)));
   }
 
-  const auto transfer = [&](int peer, bool sends, std::span<const Tensor> tensors,
-                            const Part& part) {
+  const auto transfer = [&](int peer, bool sends, std::span<const Tensor> tensors) {
     const Tensor& tensor = tensors[tensors.size() == 1 ? 0 : peer];
     if (tensor.elements() == 0) return;
-    const int tag =
-        sends ? TransferTag(call, self, peer, part) : TransferTag(call, peer, self, part);
-    operation.Add(TransferLane(route_, peer, sends, {{tensor, tag}}));
+    operation.Add(TransferLane(route_, peer, sends, {{tensor, tags_.Between(call, peer)}}));
   };
   if (call.kind == kExchange) {
     PostExchange(collective, call, operation);
   } else {
     for (int distance = 1; distance < size(); ++distance) {
       const int to = (self + distance) % size(), from = (self + size() - distance) % size();
-      if (call.kind != kBroadcast || from == call.root)
-        transfer(from, false, collective.receives, call.ReceivedFrom(from));
-      if (!collective.sends.empty()) transfer(to, true, collective.sends, call.SentTo(to));
+      if (call.kind != kBroadcast || from == call.root) transfer(from, false, collective.receives);
+      if (!collective.sends.empty()) transfer(to, true, collective.sends);
     }
   }
   const std::vector<CopyPair> own = CopiesToSelf(collective, self);
   if (!own.empty()) route_.device.kernels().CopyAll(own);
+}
+
+// A member that wrongly takes a shard for empty would otherwise not wait for its owner.
+void MpiCommunicator::PostSignalsForEmptyShards(const Call& call, Operation& operation) {
+  std::vector<Signal> signals;
+  for (int peer = 0; peer < size(); ++peer) {
+    for (const bool sends : {false, true}) {
+      const Part& part = sends ? call.SentTo(peer) : call.ReceivedFrom(peer);
+      if (peer != index() && part.shape.product() == 0)
+        signals.push_back({peer, sends, tags_.Between(call, peer)});
+    }
+  }
+  if (!signals.empty()) operation.Add(SignalLane(std::move(signals)));
 }
 
 void MpiCommunicator::PostExchange(const Collective& collective, const Call& call,
@@ -125,10 +100,8 @@ void MpiCommunicator::PostExchange(const Collective& collective, const Call& cal
     for (size_t i = 0; i < parts.size(); ++i) {
       const Part& part = parts[i];
       if (part.number == 0) continue;
-      by_peer[part.peer].push_back(
-          sends
-              ? TaggedTensor{collective.sends[i], TransferTag(call, index(), part.peer, part)}
-              : TaggedTensor{collective.receives[i], TransferTag(call, part.peer, index(), part)});
+      by_peer[part.peer].push_back({sends ? collective.sends[i] : collective.receives[i],
+                                    tags_.OfTransfer(call, part, sends)});
     }
     for (auto& [peer, tensors] : by_peer)
       operation.Add(TransferLane(route_, peer, sends, std::move(tensors)));

@@ -2,13 +2,12 @@
 
 #include "weft/comm/communicator.h"
 #include "weft/comm/mpi/monitor.h"
+#include "weft/comm/mpi/tags.h"
 
 namespace weft::internal {
 
-// Moves CPU tensors between processes.
-//
-// A message's tag is made of its call's number and of a running hash of the group's calls. So calls
-// that differ never exchange data: they stall, and the monitor then finds out why.
+// Moves CPU tensors between processes. In a collective each member hears from all the others,
+// directly or not, under tags that hash the call. So it ends only if their calls match.
 class MpiCommunicator final : public Communicator {
  public:
   // Blocks until all of `ranks` are making it. No message is longer than `message_bytes`.
@@ -23,18 +22,14 @@ class MpiCommunicator final : public Communicator {
   void Abort() override;
 
  private:
-  class Ticket;
-
   void Post(const Collective& collective, const Call& call, Operation& operation);
   void PostExchange(const Collective& collective, const Call& call, Operation& operation);
-  int Tag(const Call& call, uint64_t hash) const;
-  int TransferTag(const Call& call, int from, int to, const Part& part) const;
+  void PostSignalsForEmptyShards(const Call& call, Operation& operation);
 
   Monitor& monitor_;
   GroupLog log_;
   MpiRoute route_;
-  int hash_bits_;
-  uint64_t history_ = 0;
+  Tags tags_;
 };
 
 }  // namespace weft::internal

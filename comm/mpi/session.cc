@@ -9,12 +9,15 @@
 
 #include "weft/comm/check/report.h"
 #include "weft/comm/cores.h"
+#include "weft/comm/mpi/watchdog.h"
+#include "weft/comm/rank_list.h"
 #include "weft/comm/stopwatch.h"
 
 namespace weft::internal {
 namespace {
 
-// MPI_Finalize waits for the other processes, so one that fails must leave without it.
+// MPI_Finalize waits for the other processes, so one that fails must leave without it. It has no
+// deadline: the job is over, and another process may still be writing its results.
 void FinalizeAfterSuccess(int status, void*) {
   int finalized = 0;
   Mpi().Finalized(&finalized);
@@ -28,6 +31,8 @@ void Initialize(const LaunchOptions& options) {
   if (finalized != 0) Fail("cannot launch: MPI has been finalised");
   if (initialized != 0) return;
   if (options.mpi_comm != nullptr) Fail("an MPI_Comm was given, but MPI is not initialised");
+  const Watchdog watchdog(ThisProcess().rank, "MPI_Init for a process that has not started MPI",
+                          options.timeout_seconds);
   // A higher level would cost locks, and only the thread in Launch calls MPI.
   int provided = 0;
   CheckMpi(Mpi().Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided),
@@ -39,7 +44,8 @@ void Initialize(const LaunchOptions& options) {
 }  // namespace
 
 Session::Session(const LaunchOptions& options)
-    : parent_(options.mpi_comm != nullptr ? *static_cast<const MPI_Comm*>(options.mpi_comm)
+    : timeout_seconds_(options.timeout_seconds),
+      parent_(options.mpi_comm != nullptr ? *static_cast<const MPI_Comm*>(options.mpi_comm)
                                           : Mpi().comm_world) {
   Initialize(options);
   if (parent_ == Mpi().comm_null) Fail("cannot launch on MPI_COMM_NULL");
@@ -55,7 +61,7 @@ Session::Session(const LaunchOptions& options)
     Fail("the mesh has {} ranks, but there {} {} process{}", options.ranks,
          size_ == 1 ? "is" : "are", size_, size_ == 1 ? "" : "es");
   }
-  Duplicate(options.timeout_seconds);
+  Duplicate();
   ShareHost(options.threads);
 
   int* largest = nullptr;
@@ -68,16 +74,16 @@ Session::~Session() {
   for (MPI_Comm& comm : owned_) Mpi().Comm_free(&comm);
 }
 
-void Session::Duplicate(double timeout_seconds) {
+void Session::Duplicate() {
   MPI_Request request = Mpi().request_null;
   CheckMpi(Mpi().Comm_idup(parent_, &comm_, &request), "MPI_Comm_idup");
-  const Stopwatch waited;
+  RunningTime waited;
   for (int done = 0; done == 0; Doze(waited.seconds())) {
     CheckMpi(Mpi().Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Comm_idup");
-    if (done == 0 && waited.seconds() > timeout_seconds) {
+    if (done == 0 && waited.seconds() > timeout_seconds_) {
       EndJob({Error::Kind::kRunFailed,
               TimeoutHeadline(rank_, {"Launch, which another process has not called"},
-                              timeout_seconds)});
+                              timeout_seconds_)});
     }
   }
   owned_.push_back(comm_);
@@ -86,6 +92,8 @@ void Session::Duplicate(double timeout_seconds) {
 
 // A launcher may have bound each process to cores of its own, or none.
 void Session::ShareHost(int threads) {
+  const Watchdog watchdog(rank_, "the start of Launch for a process that has stalled there",
+                          timeout_seconds_);
   MPI_Comm host = Mpi().comm_null;
   CheckMpi(Mpi().Comm_split_type(comm_, MPI_COMM_TYPE_SHARED, rank_, Mpi().info_null, &host),
            "MPI_Comm_split_type");
@@ -111,6 +119,8 @@ void Session::ShareHost(int threads) {
 }
 
 MPI_Comm Session::MakeGroup(std::span<const int> ranks) {
+  const Watchdog watchdog(rank_, "MPI_Comm_create_group of " + FormatRanks(ranks),
+                          timeout_seconds_);
   MPI_Group all = nullptr, members = nullptr;
   MPI_Comm group = Mpi().comm_null;
   CheckMpi(Mpi().Comm_group(comm_, &all), "MPI_Comm_group");
@@ -126,7 +136,7 @@ MPI_Comm Session::MakeGroup(std::span<const int> ranks) {
 }
 
 void Session::EndJob(const Error& error) const {
-  fmt::print(stderr, "weft: {}\n", error.what());
+  std::fprintf(stderr, "weft: %s\n", error.what());
   std::fflush(nullptr);
   const int status = error.kind() == Error::Kind::kBadInput ? 2 : 1;
   Mpi().Abort(parent_, status);

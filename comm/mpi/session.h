@@ -39,9 +39,10 @@ class Session {
   [[noreturn]] void EndJob(const Error& error) const;
 
  private:
-  void Duplicate(double timeout_seconds);
+  void Duplicate();
   void ShareHost(int threads);
 
+  double timeout_seconds_;
   MPI_Comm parent_, comm_ = Mpi().comm_null;
   std::vector<MPI_Comm> owned_;
   int rank_ = 0, size_ = 1, largest_tag_ = 32767;

@@ -77,25 +77,19 @@ class Reader {
   std::string_view bytes_;
 };
 
-std::string EncodeAny(const auto& value) {
+}  // namespace
+
+std::string Encode(const Status& status) {
   Writer writer;
-  writer(value);
+  writer(status);
   return std::move(writer.bytes);
 }
 
-template <typename T>
-T DecodeAs(std::string_view bytes) {
-  T value;
+Status DecodeStatus(std::string_view bytes) {
+  Status status;
   Reader reader(bytes);
-  reader(value);
-  return value;
+  reader(status);
+  return status;
 }
-
-}  // namespace
-
-std::string Encode(const Status& status) { return EncodeAny(status); }
-std::string Encode(const std::vector<Call>& calls) { return EncodeAny(calls); }
-Status DecodeStatus(std::string_view bytes) { return DecodeAs<Status>(bytes); }
-std::vector<Call> DecodeCalls(std::string_view bytes) { return DecodeAs<std::vector<Call>>(bytes); }
 
 }  // namespace weft::internal

@@ -33,8 +33,6 @@ struct Status {
 
 // Byte forms, for processes of one build.
 std::string Encode(const Status& status);
-std::string Encode(const std::vector<Call>& calls);
 Status DecodeStatus(std::string_view bytes);
-std::vector<Call> DecodeCalls(std::string_view bytes);
 
 }  // namespace weft::internal

@@ -56,7 +56,8 @@ class NcclCommunicator::Ticket final : public Work::Pending {
       : group_(group),
         api_(group.owner_.api()),
         comm_(group.comm_),
-        call_(group.owner_.supervisor().RecordAndCompare(group.log_, collective)),
+        call_(group.owner_.supervisor().Record(group.log_, collective)),
+        match_(group.matcher_->Start(call_)),
         sends_(collective.sends.begin(), collective.sends.end()),
         receives_(collective.receives.begin(), collective.receives.end()),
         staging_(group.device_) {}
@@ -93,6 +94,7 @@ class NcclCommunicator::Ticket final : public Work::Pending {
   }
 
   void Wait() override {
+    group_.owner_.AwaitMatch(match_);
     Join();
     if (call_.kind == kBarrier) group_.device_.Synchronize();
   }
@@ -285,6 +287,7 @@ class NcclCommunicator::Ticket final : public Work::Pending {
   const NcclApi& api_;
   NcclComm comm_;
   Call call_;
+  Work match_;
   std::vector<Tensor> sends_, receives_;
   Staging staging_;
   Event done_;

@@ -5,11 +5,18 @@
 
 namespace weft::internal {
 
-// Moves GPU tensors with NCCL, on the device's communication stream.
+// Moves GPU tensors with NCCL, on the device's communication stream. NCCL compares nothing, so the
+// hosts compare each call while the GPUs run it, and Wait lets no kernel use its result before
+// then.
 class NcclCommunicator final : public Communicator {
  public:
-  NcclCommunicator(NcclRank& owner, NcclComm comm, GroupLog log, Device& device)
-      : owner_(owner), comm_(comm), log_(std::move(log)), device_(device) {}
+  NcclCommunicator(NcclRank& owner, NcclComm comm, GroupLog log, Device& device,
+                   std::unique_ptr<CallMatcher> matcher)
+      : owner_(owner),
+        comm_(comm),
+        log_(std::move(log)),
+        device_(device),
+        matcher_(std::move(matcher)) {}
 
   std::span<const int> ranks() const override { return log_.name->ranks; }
   int index() const override { return log_.index; }
@@ -24,6 +31,7 @@ class NcclCommunicator final : public Communicator {
   NcclComm comm_;
   GroupLog log_;
   Device& device_;
+  std::unique_ptr<CallMatcher> matcher_;
 };
 
 }  // namespace weft::internal

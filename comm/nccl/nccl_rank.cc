@@ -21,6 +21,7 @@ std::unique_ptr<Communicator> NcclRank::MakeGroup(const NcclApi& api, std::span<
   GroupLog log(ranks, device.kind(), rank_);
   HostChannel& host = supervisor_.host();
   AwaitMembers(host, ranks, rank_);
+  std::unique_ptr<CallMatcher> matcher = supervisor_.MakeMatcher(log, device);
 
   constexpr std::string_view kIdTag = "weft.nccl id";
   NcclId id = {};
@@ -36,7 +37,8 @@ std::unique_ptr<Communicator> NcclRank::MakeGroup(const NcclApi& api, std::span<
   Check(api.CommInitRankConfig(&comm, static_cast<int>(ranks.size()), id, log.index, &config),
         nullptr, "ncclCommInitRankConfig");
   Settle(comm, [&] { return "the set-up of NCCL for " + FormatRanks(ranks); });
-  return std::make_unique<NcclCommunicator>(*this, comm, std::move(log), device);
+  return std::make_unique<NcclCommunicator>(*this, comm, std::move(log), device,
+                                            std::move(matcher));
 }
 
 void NcclRank::Check(NcclResult result, NcclComm comm, std::string_view what) {
@@ -64,12 +66,12 @@ Event NcclRank::Enqueue(NcclComm comm, const Call& call,
 }
 
 void NcclRank::Settle(NcclComm comm, absl::FunctionRef<std::string()> what) {
-  for (const Stopwatch waited;; Doze(waited.seconds())) {
+  for (RunningTime waited;; Doze(waited.seconds())) {
     NcclResult state = NcclResult::kSuccess;
     Check(api_->CommGetAsyncError(comm, &state), comm, "ncclCommGetAsyncError");
     if (state == NcclResult::kSuccess) return;
     if (IsError(state)) Check(state, comm, what());
-    Supervise(waited.seconds(), [&] { return Awaited{what()}; });
+    AbortIfFails([&] { supervisor_.Poll(waited.seconds(), [&] { return Awaited{what()}; }); });
   }
 }
 
@@ -83,12 +85,16 @@ void NcclRank::Poll(double seconds_waited) {
     Check(api_->CommGetAsyncError(comm, &state), comm, "ncclCommGetAsyncError");
     if (IsError(state)) Check(state, comm, describe().what);
   }
-  Supervise(seconds_waited, describe);
+  AbortIfFails([&] { supervisor_.Poll(seconds_waited, describe); });
 }
 
-void NcclRank::Supervise(double seconds_waited, absl::FunctionRef<Awaited()> describe) {
+void NcclRank::AwaitMatch(Work& match) {
+  AbortIfFails([&] { match.Wait(); });
+}
+
+void NcclRank::AbortIfFails(absl::FunctionRef<void()> wait) {
   try {
-    supervisor_.Poll(seconds_waited, describe);
+    wait();
   } catch (const Error&) {
     AbortAll();
     throw;
@@ -97,8 +103,7 @@ void NcclRank::Supervise(double seconds_waited, absl::FunctionRef<Awaited()> des
 
 void NcclRank::AwaitAllBut(size_t calls) {
   ForgetFinished();
-  for (const Stopwatch waited; enqueued_.size() > calls; Doze(waited.seconds()))
-    Poll(waited.seconds());
+  for (RunningTime waited; enqueued_.size() > calls; Doze(waited.seconds())) Poll(waited.seconds());
 }
 
 void NcclRank::ForgetFinished() {

@@ -32,6 +32,8 @@ class NcclRank {
   // Makes the NCCL calls of `issue`, which returns their first error, as one group, after the
   // kernels issued so far. Returns the point after them.
   Event Enqueue(NcclComm comm, const Call& call, absl::FunctionRef<NcclResult(CudaStream)> issue);
+  // Waits for the work of a CallMatcher.
+  void AwaitMatch(Work& match);
 
  private:
   struct Enqueued {
@@ -43,7 +45,8 @@ class NcclRank {
   void Check(NcclResult result, NcclComm comm, std::string_view what);
   // Waits until `comm` is no longer in progress, before which it must not be used.
   void Settle(NcclComm comm, absl::FunctionRef<std::string()> what);
-  void Supervise(double seconds_waited, absl::FunctionRef<Awaited()> describe);
+  // Aborts the communicators if `wait` throws, since their kernels might never end.
+  void AbortIfFails(absl::FunctionRef<void()> wait);
   void AwaitAllBut(size_t calls);
   void ForgetFinished();
   void AbortAll();

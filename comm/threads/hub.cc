@@ -1,9 +1,13 @@
 #include "weft/comm/threads/hub.h"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <thread>
+
+#include "weft/comm/stopwatch.h"
 
 namespace weft::internal {
 namespace {
@@ -13,16 +17,9 @@ using namespace std::chrono_literals;
 
 // A few times what it costs to fall asleep and be woken.
 constexpr auto kSpinTime = 200us;
-constexpr auto kTimeBeforeYielding = 3us;
+constexpr auto kTimeBeforeLookingAround = 3us;
 // The least that ranks get to notice a failure before the process is ended.
 constexpr double kSecondsToUnwind = 10;
-
-std::chrono::steady_clock::time_point After(double seconds) {
-  constexpr double kForever = 1e9;
-  return std::chrono::steady_clock::now() +
-         std::chrono::duration_cast<std::chrono::nanoseconds>(
-             std::chrono::duration<double>(std::min(seconds, kForever)));
-}
 
 void Pause() {
 #if defined(__x86_64__)
@@ -32,7 +29,8 @@ void Pause() {
 #endif
 }
 
-bool SpinBriefly(absl::FunctionRef<bool()> ready) {
+// It never yields, since a busy process on the same core would then take a whole time slice.
+bool SpinBriefly(absl::FunctionRef<bool()> ready, absl::FunctionRef<bool()> in_the_way) {
   constexpr int kTriesPerClockRead = 64;
   std::optional<std::chrono::steady_clock::time_point> end;
   while (true) {
@@ -43,8 +41,7 @@ bool SpinBriefly(absl::FunctionRef<bool()> ready) {
     const auto now = std::chrono::steady_clock::now();
     if (!end) end = now + kSpinTime;
     if (now > *end) return false;
-    // The awaited rank may be queued for this very core, when other programs use the rest.
-    if (now > *end - kSpinTime + kTimeBeforeYielding) std::this_thread::yield();
+    if (now > *end - kSpinTime + kTimeBeforeLookingAround && in_the_way()) return false;
   }
 }
 
@@ -57,32 +54,49 @@ Hub::Hub(int ranks, double timeout_seconds, bool spin)
 
 const Call& Hub::Record(int rank, GroupLog& log, const Collective& collective) {
   if (troubled_.load(std::memory_order_relaxed)) Poll(rank, 0, [] { return Awaited(); });
+  NoteCore(rank);
   const std::lock_guard lock(seats_[rank].journal_mutex);
   return seats_[rank].journal.Record(log, collective);
 }
 
 void Hub::Await(int rank, absl::FunctionRef<bool()> ready, absl::FunctionRef<Awaited()> describe) {
-  if (ready() || (spin_ && SpinBriefly(ready))) return;
+  if (ready() || (spin_ && SpinBriefly(ready, [&] { return SharesCore(rank); }))) return;
   Sleep(rank, {ready, describe});
+  NoteCore(rank);
+}
+
+void Hub::NoteCore(int rank) {
+  std::atomic<int>& noted = seats_[rank].core;
+  const int core = sched_getcpu();
+  if (noted.load(std::memory_order_relaxed) != core) noted.store(core, std::memory_order_relaxed);
+}
+
+// The awaited rank may be queued for this very core, when other programs use the rest.
+bool Hub::SharesCore(int rank) const {
+  const int core = sched_getcpu();
+  for (int other = 0; other < size(); ++other) {
+    if (other != rank && seats_[other].core.load(std::memory_order_relaxed) == core) return true;
+  }
+  return false;
 }
 
 void Hub::Sleep(int rank, const Waiter& waiter) {
   Seat& seat = seats_[rank];
-  const Clock::time_point deadline = After(timeout_seconds_);
   std::unique_lock lock(mutex_);
   seat.waiter = &waiter;
   seat.asleep = true;
   ++blocked_;
   bool ready = false;
-  while (!(ready = waiter.ready())) {
+  const auto over = [&] {
+    ready = waiter.ready();
+    if (ready) return true;
     FailIfStuck();
     FailIfGraceIsOver();
-    if (!failed_ && Clock::now() >= deadline) {
-      timed_out_ = true;
-      SetFailure(TimeoutHeadline(rank, waiter.describe(), timeout_seconds_));
-    }
-    if (failed_) break;
-    seat.wake.wait_until(lock, std::min(deadline, grace_end_));
+    return failed_.load();
+  };
+  if (!WaitWhileRunning(seat.wake, lock, timeout_seconds_, over)) {
+    timed_out_ = true;
+    SetFailure(TimeoutHeadline(rank, waiter.describe(), timeout_seconds_));
   }
   --blocked_;
   seat.asleep = false;
@@ -197,9 +211,8 @@ void Hub::Leave(int rank, const std::exception_ptr& exception) {
   if (exception != nullptr && first_to_throw_ < 0 && !failed_) {
     first_to_throw_ = rank;
     first_exception_ = exception;
-    grace_end_ = After(kGraceSeconds);
+    grace_end_ = Clock::now() + std::chrono::duration_cast<Clock::duration>(kGraceSeconds * 1s);
     troubled_ = true;
-    for (Seat& seat : seats_) seat.wake.notify_one();
   }
   // A slow rank may come to the same error after the grace.
   if (failed_ && first_to_throw_ >= 0 && report.message == seats_[first_to_throw_].report.message) {
@@ -214,11 +227,11 @@ void Hub::AwaitDepartures() {
   std::unique_lock lock(mutex_);
   const auto all_left = [&] { return departed_ == size(); };
   departure_.wait(lock, [&] { return all_left() || troubled_; });
-  if (departure_.wait_until(lock, After(kSecondsToUnwind), all_left)) return;
+  if (WaitWhileRunning(departure_, lock, kSecondsToUnwind, all_left)) return;
   FailIfGraceIsOver();
-  if (!timed_out_ && departure_.wait_until(lock, After(timeout_seconds_), all_left)) return;
-  fmt::print(stderr, "weft: {}\nA rank did not stop, so the process ends here.\n",
-             failure_->what());
+  if (!timed_out_ && WaitWhileRunning(departure_, lock, timeout_seconds_, all_left)) return;
+  std::fprintf(stderr, "weft: %s\nA rank did not stop, so the process ends here.\n",
+               failure_->what());
   std::fflush(nullptr);
   std::_Exit(failure_->kind() == Error::Kind::kBadInput ? 2 : 1);
 }

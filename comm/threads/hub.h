@@ -63,6 +63,7 @@ class Hub {
   };
   struct alignas(kCacheLine) Seat {
     std::atomic<bool> asleep = false;
+    std::atomic<int> core = -1;  // Where the rank last ran.
     std::condition_variable wake;
     const Waiter* waiter = nullptr;  // Guarded by the hub's mutex, like `report`.
     RankReport report;               // Without the recent calls.
@@ -72,6 +73,8 @@ class Hub {
     Journal journal;
   };
 
+  void NoteCore(int rank);
+  bool SharesCore(int rank) const;
   void Sleep(int rank, const Waiter& waiter);
   void WakeSleeper(int rank);
   [[noreturn]] void ThrowFailure();

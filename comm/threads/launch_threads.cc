@@ -6,12 +6,12 @@
 #include <system_error>
 #include <thread>
 
-#include "weft/comm/check/audit.h"
 #include "weft/comm/cores.h"
 #include "weft/comm/host_barrier.h"
 #include "weft/comm/nccl/nccl_rank.h"
 #include "weft/comm/run_rank.h"
 #include "weft/comm/threads/post_office.h"
+#include "weft/comm/threads/shared_audit.h"
 #include "weft/comm/threads/thread_communicator.h"
 #include "weft/kernels/cuda/peer_access.h"
 #include "weft/kernels/cuda_device.h"
@@ -27,7 +27,8 @@ struct Shared {
         threads(options.threads > 0 ? options.threads : std::max(cores_per_rank, 1)),
         hub(ranks, options.timeout_seconds, cores_per_rank > 0),
         post_office(hub),
-        strict_order(hub) {}
+        strict_order(hub),
+        nccl_audit(hub) {}
 
   const LaunchOptions& options;
   const NcclStandIn* stand_in;
@@ -35,10 +36,10 @@ struct Shared {
   Hub hub;
   PostOffice post_office;
   StrictOrder strict_order;
+  SharedAudit nccl_audit;
 
   std::mutex mutex;
   std::map<std::pair<DeviceKind, std::vector<int>>, ThreadGroup> groups;
-  Audit nccl_audit;
 };
 
 // One thread rank's access to the host channel and the hub.
@@ -48,14 +49,11 @@ class ThreadSupervisor final : public Supervisor, private HostChannel {
 
   HostChannel& host() override { return *this; }
 
-  const Call& RecordAndCompare(GroupLog& log, const Collective& collective) override {
-    const Call& call = shared_.hub.Record(rank_, log, collective);
-    std::unique_lock lock(shared_.mutex);
-    shared_.nccl_audit.Add(call);
-    const std::optional<std::string> mismatch = shared_.nccl_audit.Mismatch();
-    lock.unlock();
-    if (mismatch) Fail(*mismatch);
-    return call;
+  const Call& Record(GroupLog& log, const Collective& collective) override {
+    return shared_.hub.Record(rank_, log, collective);
+  }
+  std::unique_ptr<CallMatcher> MakeMatcher(const GroupLog&, Device&) override {
+    return shared_.nccl_audit.MakeMatcher();
   }
   void Poll(double seconds_waited, absl::FunctionRef<Awaited()> describe) override {
     shared_.hub.Poll(rank_, seconds_waited, describe);

@@ -53,6 +53,17 @@ Meeting* Meeting::StartRing(int members, Ring& ring) {
   return first;
 }
 
+void Meeting::KeepShards(std::span<const Tensor> tensors, std::vector<Shard>& shards) {
+  shards.clear();
+  for (int place = 0; place < std::ssize(tensors); ++place) {
+    if (tensors[place].elements() > 0) shards.push_back({place, tensors[place]});
+  }
+}
+
+const Tensor& Meeting::Sent(int from, int place) const {
+  return std::ranges::lower_bound(seats_[from].sends, place, {}, &Shard::place)->tensor;
+}
+
 Meeting* Meeting::Join(const Member& member, const Collective& collective, const Call& call,
                        bool stays) {
   Seat& seat = seats_[member.index];
@@ -61,10 +72,10 @@ Meeting* Meeting::Join(const Member& member, const Collective& collective, const
   if (call.kind == kAllReduce) {
     operands_[member.index] = collective.sends[0];
   } else {
-    seat.sends.assign(collective.sends.begin(), collective.sends.end());
+    KeepShards(collective.sends, seat.sends);
   }
   if (!in_place) {
-    seat.receives.assign(collective.receives.begin(), collective.receives.end());
+    KeepShards(collective.receives, seat.receives);
   } else if (!seat.receives.empty()) {
     seat.receives.clear();
   }
@@ -108,8 +119,8 @@ void Meeting::Open(const Member& member, bool stays) {
   Seat& own = seats_[member.index];
   int64_t bytes = own.call.kind == kAllReduce ? operands_[member.index].bytes() : 0;
   if (own.call.kind != kAllReduce) {
-    for (const Tensor& tensor : own.receives) bytes += tensor.bytes();
-    for (const Tensor& tensor : own.sends) bytes += tensor.bytes();
+    for (const Shard& shard : own.receives) bytes += shard.tensor.bytes();
+    for (const Shard& shard : own.sends) bytes += shard.tensor.bytes();
   }
   // A GPU runs one launch for everybody as fast as one for each.
   const bool shared = member.synchronous && bytes >= kLeastSharedBytes;
@@ -192,7 +203,7 @@ void Meeting::MoveData(const Member& member, int share, int shares) {
 }
 
 const Tensor& Meeting::Result(int index) const {
-  return seats_[index].receives.empty() ? operands_[index] : seats_[index].receives[0];
+  return seats_[index].receives.empty() ? operands_[index] : seats_[index].receives[0].tensor;
 }
 
 // Each element is reduced once and then copied, so all members get the same bits.
@@ -227,16 +238,15 @@ void Meeting::Deliver(const Member& member, int first, int end) {
   Copies copies(member);
   std::vector<Tensor> parts;
   for (int to = first; to < end; ++to) {
-    const std::vector<Tensor>& receives = seats_[to].receives;
-    if (call.kind == kBroadcast) {
-      copies.Add(seats_[call.root].sends[0], receives[0]);
-    } else if (call.kind == kReduceScatter) {
-      parts.clear();
-      for (const Seat& from : seats_) parts.push_back(from.sends[to]);
-      ReduceParts(member.device, call.op, parts, receives[0]);
-    } else {
-      for (int from = 0; from < member.members(); ++from) {
-        copies.Add(seats_[from].sends[call.kind == kAllGather ? 0 : to], receives[from]);
+    for (const auto& [place, target] : seats_[to].receives) {
+      if (call.kind == kBroadcast) {
+        copies.Add(Sent(call.root, 0), target);
+      } else if (call.kind == kReduceScatter) {
+        parts.clear();
+        for (int from = 0; from < member.members(); ++from) parts.push_back(Sent(from, to));
+        ReduceParts(member.device, call.op, parts, target);
+      } else {
+        copies.Add(Sent(place, call.kind == kAllGather ? 0 : to), target);
       }
     }
   }

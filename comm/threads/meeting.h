@@ -30,9 +30,15 @@ class Meeting {
 
  private:
   enum class Phase : uint8_t { kGathering, kShared, kDone };
+  // A tensor that is not empty, and its place in the call's list. Where a group has more members
+  // than a tensor has rows, most are empty, and keeping those would cost the square of the members.
+  struct Shard {
+    int place;
+    Tensor tensor;
+  };
   struct alignas(kCacheLine) Seat {
-    std::vector<Tensor> sends,
-        receives;  // An all-reduce uses `operands_`, and these if not in place.
+    // An all-reduce uses `operands_`, and `receives` if it is not in place.
+    std::vector<Shard> sends, receives;
     Event ready;
     bool works_alone = false;  // This member came last and takes all of the work.
     std::atomic<bool> share_taken = false;
@@ -43,6 +49,10 @@ class Meeting {
   };
 
   Meeting(int members, Ring& ring);
+
+  static void KeepShards(std::span<const Tensor> tensors, std::vector<Shard>& shards);
+  // The tensor at `place` of what member `from` sends, which must not be empty.
+  const Tensor& Sent(int from, int place) const;
 
   void LinkNext();
   void Open(const Member& member, bool stays);

@@ -1,5 +1,6 @@
 #include "weft/tests/comm/conformance/faults.h"
 
+#include <atomic>
 #include <chrono>
 #include <thread>
 
@@ -56,11 +57,32 @@ void GatherOfAnUnexpectedShard(World& world) {
   world.all().Run({.kind = CollectiveKind::kAllGather, .sends = {&own, 1}, .receives = all});
 }
 
+void GatherOfAShardTakenForEmpty(World& world) {
+  const Tensor all[] = {Ones(world, {1}), Ones(world, {world.rank()})};
+  world.all().Run(
+      {.kind = CollectiveKind::kAllGather, .sends = {&all[world.rank()], 1}, .receives = all});
+}
+
+// All that rank 0 sends and receives is as the others expect.
+void ScatterOnWhichTwoOthersDiffer(World& world) {
+  const Tensor parts[] = {Ones(world, {2}), Ones(world, {2}),
+                          Ones(world, {world.rank() == 1 ? 1 : 2})};
+  const Tensor own = Ones(world, {2});
+  world.all().Run({.kind = CollectiveKind::kReduceScatter, .sends = parts, .receives = {&own, 1}});
+}
+
+void AllToAllThatIsWrongOneWay(World& world) {
+  const Tensor sends[] = {Ones(world, {2}), Ones(world, {2})};
+  const Tensor receives[] = {Ones(world, {2}), Ones(world, {world.rank() == 0 ? 0 : 2})};
+  world.all().Run({.kind = CollectiveKind::kAllToAll, .sends = sends, .receives = receives});
+}
+
 void ReceiveOfAnotherSize(World& world) {
   if (world.rank() == 0) {
     world.all().Send(Ones(world, {3}), 1);
   } else {
     world.all().Receive(Ones(world, {4}), 0);
+    std::abort();
   }
 }
 
@@ -132,10 +154,23 @@ std::span<const Fault> Faults() {
        2,
        GatherOfAnUnexpectedShard,
        {"all_gather: rank 1 sends f32[4] to rank 0, which expects f32[5]"}},
+      {"a gather of a shard taken for empty",
+       2,
+       GatherOfAShardTakenForEmpty,
+       {"all_gather: rank 1 sends f32[1] to rank 0, which expects f32[0]"}},
+      {"a scatter on which two others differ",
+       3,
+       ScatterOnWhichTwoOthersDiffer,
+       {"reduce_scatter: rank 1 sends f32[1] to rank 2, which expects f32[2]"}},
+      {"an all-to-all that is wrong one way",
+       2,
+       AllToAllThatIsWrongOneWay,
+       {"all_to_all: rank 1 sends f32[2] to rank 0, which expects f32[0]"}},
       {"a receive of another size",
        2,
        ReceiveOfAnotherSize,
-       {"exchange: rank 0 sends f32[3] to rank 1, which expects f32[4]"}},
+       {"exchange: rank 0 sends f32[3] to rank 1, which expects f32[4]"},
+       Fault::kOneSided},
       {"a receive with no send",
        2,
        ReceiveWithNoSend,
@@ -143,31 +178,40 @@ std::span<const Fault> Faults() {
       {"a send with no receive",
        2,
        SendWithNoReceive,
-       {"exchange(f32[4] to rank 1)", "rank 1: returned"}},
+       {"exchange(f32[4] to rank 1)", "rank 1: returned"},
+       Fault::kOneSided},
       {"a message that cannot come",
        2,
        MessageThatCannotCome,
-       {"deadlock: rank 0 waits for rank 1", "\"header\"", "rank 1: returned"}},
+       {"deadlock: rank 0 waits for rank 1", "\"header\"", "rank 1: returned"},
+       Fault::kOneSided},
       {"an early return",
        3,
        EarlyReturn,
        {"deadlock", "all_reduce(sum, f32[4]) #2", "rank 1: returned",
-        "called all_reduce(sum, f32[7]) #1"}},
+        "called all_reduce(sum, f32[7]) #1"},
+       Fault::kOneSided},
       {"one rank throws",
        3,
        OneRankThrows,
        {"rank 1: the disk is full", "all_reduce(sum, f32[4]) #2"}},
-      {"a stall", 2, Stall, {"timed out", "rank 0 waits for rank 1"}, true},
+      {"a stall", 2, Stall, {"timed out", "rank 0 waits for rank 1"}, Fault::kStall},
   };
   return kFaults;
 }
 
 void ExpectReported(const Fault& fault, const Launcher& launch, double timeout_seconds) {
   LaunchOptions options = {.ranks = fault.ranks};
-  if (fault.needs_deadline) options.timeout_seconds = timeout_seconds;
+  if (fault.kind == Fault::kStall) options.timeout_seconds = timeout_seconds;
+  std::atomic<bool> got_past = false;
   try {
-    launch(options, fault.run);
+    launch(options, [&](World& world) {
+      fault.run(world);
+      got_past = true;
+    });
   } catch (const Error& error) {
+    Expect(!got_past || fault.kind == Fault::kOneSided,
+           fmt::format("{}: a rank got past it", fault.name));
     const std::string_view message = error.what();
     for (std::string_view part : fault.message_holds) {
       Expect(message.find(part) != message.npos,

@@ -14,8 +14,11 @@ struct Fault {
   int ranks;
   void (*run)(World&);
   std::vector<std::string_view> message_holds;
-  // Only the deadline can tell it from a slow program.
-  bool needs_deadline = false;
+  enum Kind {
+    kMismatch,  // No rank may get past it, since it could then read a result.
+    kOneSided,  // A rank that receives nothing wrong may get past it.
+    kStall,     // Only the deadline can tell it from a slow program.
+  } kind = kMismatch;
 };
 
 std::span<const Fault> Faults();

@@ -48,6 +48,46 @@ TEST_CASE("every fault ends all processes with its cause") {
   CheckOk(RunProcesses(GENERATE(2, 3, 8), "faults"));
 }
 
+TEST_CASE("no process gets past a mismatch that NCCL would finish") {
+  CheckOk(RunProcesses(GENERATE(2, 3), "nccl faults"));
+}
+
+TEST_CASE("a read gives no value after a mismatch, and needs no other process") {
+  CheckOk(RunProcesses(2, "reads"));
+}
+
+TEST_CASE("a job goes on after a suspension that is longer than its timeout") {
+  CheckOk(RunProcesses(2, "suspended"));
+  CheckOk(RunCommand({kScenarios, "suspended"}));
+}
+
+TEST_CASE("a process that stalls before MPI starts ends the others") {
+  const CommandResult result = RunProcesses(2, "stall before MPI");
+  CHECK(result.status == 1);
+  CHECK_THAT(result.err, ContainsSubstring("timed out after 5 s: rank 0 waits in MPI_Init"));
+}
+
+TEST_CASE("a launcher that cannot be joined is refused") {
+  using Variables = std::vector<std::string>;
+  const Variables variables = GENERATE(
+      Variables{"RANK=0", "WORLD_SIZE=2"}, Variables{"PMIX_RANK=1"},
+      Variables{"MV2_COMM_WORLD_RANK=3", "MV2_COMM_WORLD_SIZE=4"},
+      Variables{"SLURM_JOB_ID=7", "SLURM_PROCID=0", "SLURM_NTASKS=4", "RANK=1", "WORLD_SIZE=2"},
+      Variables{"SLURM_JOB_ID=7", "SLURM_STEP_ID=0", "SLURM_PROCID=0", "SLURM_NTASKS=2", "RANK=1",
+                "WORLD_SIZE=16", "LOCAL_WORLD_SIZE=8", "TORCHELASTIC_RUN_ID=none"});
+  CAPTURE(variables);
+  CHECK_THAT(RunCommand({kScenarios, "any"}, variables).err,
+             ContainsSubstring("cannot join") && ContainsSubstring("mpirun or srun"));
+}
+
+TEST_CASE("another launcher's variables are harmless for one process, and under mpirun") {
+  CheckOk(RunCommand({kScenarios, "three"}, {"RANK=0", "WORLD_SIZE=1", "PMIX_RANK=0"}));
+  CheckOk(RunCommand({kScenarios, "three"}, {"WORLD_SIZE=16"}));
+  std::vector<std::string> command = Mpirun(2);
+  command.insert(command.end(), {kScenarios, "any"});
+  CheckOk(RunCommand(command, {"RANK=0", "WORLD_SIZE=2"}));
+}
+
 TEST_CASE("processes agree on how a launch ends") { CheckOk(RunProcesses(2, "endings")); }
 
 TEST_CASE("a process that stalls for good is named once, and the job is ended") {

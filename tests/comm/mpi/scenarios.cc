@@ -2,7 +2,9 @@
 // process 0, or an error.
 
 #include <mpi.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <csignal>
 #include <map>
@@ -10,9 +12,11 @@
 
 #include "weft/comm/launch.h"
 #include "weft/comm/mpi/launch_processes.h"
+#include "weft/dtensor/dtensor.h"
 #include "weft/tests/comm/conformance/faults.h"
 #include "weft/tests/comm/conformance/samples.h"
 #include "weft/tests/comm/conformance/suite.h"
+#include "weft/tests/comm/nccl_checker/careless_nccl.h"
 #include "weft/tests/support/expect.h"
 
 namespace weft::testing {
@@ -51,22 +55,82 @@ void SameBadInputEverywhere() {
   Expect(false, "the launch did not fail");
 }
 
-// Neither root waits for the other, so only the running hash can tell.
-void SilentMismatch() {
-  const auto two_roots = [](World& world) {
-    world.all().Broadcast(Blank(world.device(), {4}, DType::kF32), world.rank());
-  };
-  for (void (*next)(World&) : {+[](World& world) { world.Verify(); }, AllReduceOnes}) {
-    ExpectError(
-        [&] {
-          Launch({}, [&](World& world) {
-            two_roots(world);
-            next(world);
-            std::abort();
-          });
-        },
-        {"mismatched collective #1", "from rank 1"});
+void LaunchOnCarelessNccl(const LaunchOptions& options,
+                          const std::function<void(World&)>& program) {
+  internal::LaunchProcesses(options, program, 1 << 20, &CarelessNccl());
+}
+
+void MismatchesOnNccl() {
+  for (const Fault& fault : Faults()) {
+    if (fault.ranks == ThisProcess().count) ExpectReported(fault, LaunchOnCarelessNccl, 3);
   }
+  // Calls that match all end, in whatever order they are waited for.
+  LaunchOnCarelessNccl({}, [](World& world) {
+    const int next = (world.rank() + 1) % world.size();
+    const int last = (world.rank() + world.size() - 1) % world.size();
+    const std::vector<Tensor> each(world.size(), Blank(world.device(), {2}, DType::kF32));
+    const std::span<const Tensor> one(each.data(), 1);
+    using enum CollectiveKind;
+    std::vector<Work> works;
+    for (const Collective& collective : {Collective{kAllReduce, one, one},
+                                         {kAllGather, one, each},
+                                         {kReduceScatter, each, one},
+                                         {kAllToAll, each, each},
+                                         {kExchange, one, one, {&next, 1}, {&last, 1}}}) {
+      works.push_back(world.all().Start(collective));
+    }
+    if (world.rank() == 0) std::ranges::reverse(works);
+    for (Work& work : works) work.Wait();
+    world.Verify();
+  });
+}
+
+DTensor Ones(World& world, int64_t length, const Placement& placement) {
+  return DTensor::Distribute(world, Tensor::Full(world.device(), {length}, 1, DType::kF32),
+                             DeviceMesh::Parse("x=2"), {placement});
+}
+
+void Reads() {
+  const Launcher launchers[] = {Launch, LaunchOnCarelessNccl};
+  for (const Launcher& launch : launchers) {
+    // The ranks disagree on a length, and yet one of them receives just what it expects.
+    for (void (*read)(World&) :
+         {+[](World& world) { Ones(world, 1 + world.rank(), Shard(0)).ToVector<float>(); },
+          +[](World& world) { format_as(Ones(world, 5 + world.rank(), Shard(0))); }}) {
+      const auto program = [&](World& world) {
+        read(world);
+        std::abort();
+      };
+      ExpectError([&] { launch({}, program); }, {"mismatched all_gather"});
+    }
+    // One rank reads alone, while the other waits outside weft.
+    launch({}, [](World& world) {
+      for (const int reader : {0, 1}) {
+        const DTensor sum = Ones(world, 1, Partial()).Redistribute({Replicate()});
+        if (world.rank() == reader) sum.Item<float>();
+        MPI_Barrier(MPI_COMM_WORLD);
+      }
+    });
+  }
+}
+
+// Rank 1 has all processes stopped for longer than the timeout, while rank 0 waits for it.
+void Suspended() {
+  Launch({.ranks = 2, .timeout_seconds = 3}, [](World& world) {
+    const auto ids = world.GatherMessages(std::vector{0, 1}, std::to_string(getpid()));
+    AllReduceOnes(world);
+    if (world.rank() == 1) {
+      const std::string suspend = fmt::format(
+          "sleep 0.2; kill -STOP {0} {1}; sleep 4; kill -CONT {0} {1}; sleep 0.2", ids[0], ids[1]);
+      ExpectEq(std::system(suspend.c_str()), 0);
+    }
+    AllReduceOnes(world);
+  });
+}
+
+void StallBeforeMpi() {
+  if (ThisProcess().rank == 1) std::this_thread::sleep_for(1h);
+  Launch({.timeout_seconds = 1}, AllReduceOnes);
 }
 
 void SlowIsNotStuck() {
@@ -91,7 +155,6 @@ void Abort() {
 
 void Endings() {
   SameBadInputEverywhere();
-  SilentMismatch();
   SlowIsNotStuck();
   Abort();
 }
@@ -149,6 +212,10 @@ int main(int argc, char** argv) {
                       RunConformanceSuite);
        }},
       {"faults", AllFaults},
+      {"nccl faults", MismatchesOnNccl},
+      {"reads", Reads},
+      {"suspended", Suspended},
+      {"stall before MPI", StallBeforeMpi},
       {"endings", Endings},
       {"stall0", Stall<0>},
       {"stall1", Stall<1>},

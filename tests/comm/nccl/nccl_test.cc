@@ -2,11 +2,13 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
+#include "weft/comm/threads/launch_threads.h"
 #include "weft/kernels/cuda_device.h"
 #include "weft/kernels/kernels.h"
 #include "weft/tests/comm/conformance/faults.h"
 #include "weft/tests/comm/conformance/samples.h"
 #include "weft/tests/comm/conformance/suite.h"
+#include "weft/tests/comm/nccl_checker/careless_nccl.h"
 #include "weft/tests/comm/nccl_checker/nccl_checker.h"
 #include "weft/tests/support/expect.h"
 #include "weft/tests/support/files.h"
@@ -34,6 +36,19 @@ TEST_CASE("the NCCL back end conforms on threads with a GPU each") {
 TEST_CASE("every fault ends the NCCL back end with its cause") {
   for (const Fault& fault : Faults())
     CHECK_NOTHROW(ExpectReported(fault, LaunchOnNcclChecker, 0.2));
+}
+
+TEST_CASE("no rank gets past a mismatch that NCCL would finish") {
+  const internal::NcclStandIn careless = {
+      CarelessNccl(), [](std::shared_ptr<Device> cpu, internal::Hub&, int) { return cpu; }};
+  const auto launch = [&](const LaunchOptions& options,
+                          const std::function<void(World&)>& program) {
+    internal::LaunchThreads(options, program, &careless);
+  };
+  for (const Fault& fault : Faults()) {
+    // This NCCL ends a send that nobody receives, as the real one does not.
+    if (fault.name != "a send with no receive") CHECK_NOTHROW(ExpectReported(fault, launch, 0.2));
+  }
 }
 
 TEST_CASE("equal shards use NCCL's own collectives, and uneven ones its transfers") {

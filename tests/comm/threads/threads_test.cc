@@ -3,8 +3,10 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <fstream>
+#include <numeric>
 #include <thread>
 
+#include "weft/comm/check/journal.h"
 #include "weft/comm/cores.h"
 #include "weft/comm/launch.h"
 #include "weft/kernels/cuda_device.h"
@@ -160,6 +162,23 @@ TEST_CASE("impossible options are refused") {
   CHECK_THAT(ErrorOf({.ranks = 5000}, nothing).what(), ContainsSubstring("limit is 1024"));
   CHECK_THAT(ErrorOf({.threads = -2}, nothing).what(), ContainsSubstring("-2 threads"));
   CHECK_THAT(ErrorOf({.timeout_seconds = 0}, nothing).what(), ContainsSubstring("timeout"));
+}
+
+TEST_CASE("the record of a collective does not grow with its group") {
+  const auto cpu = MakeCpuDevice();
+  std::vector<int> ranks(1000);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  // 101 rows, in chunks of 2.
+  std::vector<Tensor> shards;
+  for (const int rank : ranks)
+    shards.push_back(Tensor::Empty(*cpu, {std::clamp(101 - 2 * rank, 0, 2)}, DType::kF32));
+  internal::GroupLog log(ranks, DeviceKind::kCpu, 0);
+  internal::Journal journal;
+  const internal::Call& call = journal.Record(
+      log, {.kind = CollectiveKind::kAllGather, .sends = {shards.data(), 1}, .receives = shards});
+  CHECK(call.receives.size() == 3);
+  for (const auto& [member, rows] : {std::pair(0, 2), {49, 2}, {50, 1}, {51, 0}, {999, 0}})
+    CHECK(call.ReceivedFrom(member).shape[0] == rows);
 }
 
 TEST_CASE("the tightest cgroup quota counts") {
