@@ -11,6 +11,7 @@
 #include <set>
 
 #include "weft/base/error.h"
+#include "weft/dtensor/checkpoint/narrowing.h"
 #include "weft/io/json.h"
 #include "weft/io/safetensors.h"
 #include "weft/kernels/kernels.h"
@@ -173,6 +174,8 @@ void ReadBox(const SafetensorsFolder& files, const SafetensorsEntry& entry, cons
     const Box piece = {box.offset.With(0, box.offset[0] + row),
                        box.shape.With(0, std::min(step, box.shape[0] - row))};
     files.Read(entry.name, shape, piece, buffer.data());
+    internal::CheckNarrowing(fmt::format("{}: {}", files.path(), entry.name), buffer.data(),
+                             piece.elements(), dtype, shard.dtype());
     device.kernels().Copy(Tensor::FromHost(device, buffer.data(), piece.shape, dtype),
                           shard.Narrow(0, row, piece.shape[0]));
   }

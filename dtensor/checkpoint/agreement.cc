@@ -58,17 +58,28 @@ Json Agree(World& world, const std::function<Json()>& work, const Decision& deci
   return ResultOrThrow(outcome);
 }
 
+bool IsZeroIfAbsent(const DTensor& tensor) {
+  const TrainingState* training = tensor.state().training.get();
+  return training != nullptr && training->zero_if_absent;
+}
+
 // Writing or parsing a spec takes time in proportion to its mesh, so each is handled once.
 Json ListSpecs(const NamedTensors& tensors) {
   absl::flat_hash_map<Spec, size_t> places;
   Json specs = Json::Array(), names = Json::Array(), place_of = Json::Array();
+  std::string optional;
   for (const auto& [name, tensor] : tensors) {
     const auto [place, is_new] = places.try_emplace(tensor.spec(), specs.size());
     if (is_new) specs.Push(format_as(tensor.spec()));
     names.Push(name);
+    optional += IsZeroIfAbsent(tensor) ? '1' : '0';
     place_of.Push(place->second);
   }
-  return Json::Object().Set("specs", specs).Set("names", names).Set("places", place_of);
+  return Json::Object()
+      .Set("specs", specs)
+      .Set("names", names)
+      .Set("places", place_of)
+      .Set("optional", optional);
 }
 
 std::vector<std::vector<NamedSpec>> ReadSpecs(const std::vector<Json>& lists) {
@@ -82,9 +93,10 @@ std::vector<std::vector<NamedSpec>> ReadSpecs(const std::vector<Json>& lists) {
       specs.push_back(parsed.at(text));
     }
     const Json &names = list["names"], &places = list["places"];
+    const std::string& optional = list["optional"].AsString();
     std::vector<NamedSpec>& tensors = by_rank.emplace_back();
     for (size_t i = 0; i < names.size(); ++i) {
-      tensors.push_back({names[i].AsString(), specs[places[i].AsInt()]});
+      tensors.push_back({names[i].AsString(), specs[places[i].AsInt()], optional[i] == '1'});
     }
   }
   return by_rank;

@@ -21,7 +21,11 @@ Json Agree(World& world, const std::function<Json()>& work, const Decision& deci
 struct NamedSpec {
   std::string name;
   Spec spec;
+  bool zero_if_absent;
 };
+
+// See TrainingState.
+bool IsZeroIfAbsent(const DTensor& tensor);
 
 // Describes a rank's tensors for rank 0, which reads the descriptions of all ranks at once.
 Json ListSpecs(const NamedTensors& tensors);

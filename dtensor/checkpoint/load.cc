@@ -142,16 +142,21 @@ CheckpointExtras LoadCheckpoint(World& world, const std::string& folder,
                                 const NamedTensors& tensors, const LoadOptions& options) {
   CheckpointExtras extras;
   std::vector<HeldBox> boxes;
+  std::vector<DTensor> zeros;
   internal::RetryIfReplaced([&] {
     boxes.clear();
     const LoadPlan plan = internal::PlanLoad(world, folder, tensors, options.allow_unused);
     ReadUnchanged(world, plan, [&] {
       extras = {plan.metadata, VerifyFiles(plan)};
       boxes = HoldBoxes(plan);
+      zeros = plan.zeros;
     });
   });
   internal::Agree(world, [&] {
     for (const HeldBox& box : boxes) box.Fill();
+    for (const DTensor& zero : zeros) {
+      if (zero.has_local()) zero.local().device().kernels().Fill(0, internal::MutableLocal(zero));
+    }
     return Json();
   });
   return extras;

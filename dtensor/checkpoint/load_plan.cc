@@ -60,13 +60,17 @@ class LoadPlanner {
   const CheckpointFolder& folder() const { return reader_.folder(); }
 
   Json PlanOf(int rank, const std::vector<NamedSpec>& tensors) {
-    Json targets = Json::Array(), shards = Json::Array();
+    Json targets = Json::Array(), shards = Json::Array(), zeros = Json::Array();
     absl::flat_hash_map<size_t, size_t> place_in_shards;
     for (size_t i = 0; i < tensors.size(); ++i) {
-      const auto& [wanted, spec] = tensors[i];
+      const auto& [wanted, spec, zero_if_absent] = tensors[i];
       const std::optional<std::string> name =
           reader_.has_manifest() ? StoredName(*reader_.manifest(), wanted) : wanted;
       if (!name) continue;
+      if (zero_if_absent && !reader_.tensors().contains(*name)) {
+        zeros.Push(i);
+        continue;
+      }
       const CheckpointReader::StoredTensor& stored = Match(*name, spec);
       if (!spec.mesh().Contains(rank)) continue;
       used_.insert(&stored);
@@ -87,6 +91,7 @@ class LoadPlanner {
     return Json::Object()
         .Set("staged", folder().files().staged)
         .Set("targets", targets)
+        .Set("zeros", zeros)
         .Set("shards", shards)
         .Set("verify", to_verify)
         .Set("metadata", metadata_);
@@ -146,6 +151,7 @@ LoadPlan PlanLoad(World& world, const std::string& folder, const NamedTensors& t
     plan.targets.push_back({tensor, target[1].AsString(), static_cast<DType>(target[2].AsInt()),
                             ParseBlocks(target[3].AsString(), tensor.ndim())});
   }
+  for (const int i : mine.Get<std::vector<int>>("zeros")) plan.zeros.push_back(tensors[i].second);
   plan.shards = mine.Get<std::vector<std::string>>("shards");
   for (const Json& file : mine["verify"].items()) {
     plan.to_verify.push_back({.name = file[0].AsString(), .checksum = file[1].As<uint32_t>()});

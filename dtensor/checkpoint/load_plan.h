@@ -23,6 +23,7 @@ struct LoadPlan {
   std::optional<CheckpointFolder> folder;  // On rank 0 only.
   FileLocator files;
   std::vector<Target> targets;  // The tensors whose mesh has this rank.
+  std::vector<DTensor> zeros;   // Those that the checkpoint may lack, and does.
   std::vector<std::string> shards;
   // This rank's share of the files to verify. It includes the manifest and every small file.
   std::vector<Manifest::File> to_verify;

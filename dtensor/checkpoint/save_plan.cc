@@ -86,6 +86,7 @@ NamedTensors HeldHere(World& world, const NamedTensors& reduced) {
     if (FindInvalidUtf8(name) != std::string::npos || name == "__metadata__") {
       Fail("a checkpoint cannot hold a tensor named {}", Quoted(name));
     }
+    if (!tensor.has_local() && IsZeroIfAbsent(tensor)) continue;
     if (!tensor.has_local() || tensor.local().device().kind() == DeviceKind::kMeta) {
       Fail("cannot save {}: it has no values", Quoted(name));
     }
@@ -129,12 +130,12 @@ class Catalog {
   // Throws unless every rank of each tensor's mesh lists it.
   explicit Catalog(const std::vector<Json>& lists) : held_(ReadSpecs(lists)) {
     for (int rank = 0; rank < std::ssize(held_); ++rank) {
-      for (const auto& [name, spec] : held_[rank]) {
+      for (const auto& [name, spec, optional] : held_[rank]) {
         if (spec.mesh().ranks().front() == rank) AddCopy(name, spec);
       }
     }
     for (int rank = 0; rank < std::ssize(held_); ++rank) {
-      for (const auto& [name, spec] : held_[rank]) {
+      for (const auto& [name, spec, optional] : held_[rank]) {
         const auto place = places_.find(Key(name, spec));
         if (place == places_.end()) FailUnlisted(name, spec, rank, spec.mesh().ranks().front());
         tensors_.at(name).copies[place->second].listed[spec.mesh().IndexOf(rank)] = true;
@@ -159,7 +160,7 @@ class Catalog {
   Json TasksOf(int rank) const {
     Json write = Json::Array(), digest = Json::Array();
     for (size_t i = 0; i < held_[rank].size(); ++i) {
-      const auto& [name, spec] = held_[rank][i];
+      const auto& [name, spec, optional] = held_[rank][i];
       const Copies& tensor = tensors_.at(name);
       const Replica replica = ReplicaOf(spec, rank);
       if (replica.count > 1 || tensor.copies.size() > 1) digest.Push(i);
@@ -176,7 +177,7 @@ class Catalog {
   void CheckSameValues(const std::vector<Json>& digests) {
     for (int rank = 0; rank < std::ssize(held_); ++rank) {
       for (size_t i = 0; i < held_[rank].size(); ++i) {
-        const auto& [name, spec] = held_[rank][i];
+        const auto& [name, spec, optional] = held_[rank][i];
         Copy& copy = tensors_.at(name).copies[places_.at(Key(name, spec))];
         copy.sums[ReplicaOf(spec, rank).index] += static_cast<uint64_t>(digests[rank][i].AsInt());
       }

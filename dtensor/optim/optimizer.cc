@@ -120,11 +120,12 @@ NamedTensors Optimizer::State() const {
     for (size_t i = 0; i < kinds_.size(); ++i) {
       state.emplace_back(fmt::format("optimizer.{}.{}", kinds_[i], entry.name), entry.state[i]);
     }
+    // The states of optimizers with different rates can be joined, so it has no name in common.
+    state.emplace_back("optimizer.rate." + entry.name, Wrapped(context, rate_, entry.spec.mesh()));
     if (kinds_.empty()) continue;
     state.emplace_back("optimizer.steps." + entry.name,
                        Wrapped(context, entry.steps, entry.spec.mesh()));
   }
-  state.emplace_back("optimizer.rate", Wrapped(context, rate_, here));
   return state;
 }
 

@@ -41,9 +41,9 @@ class Optimizer {
   // How often Step has been called. Each parameter also counts the steps that updated it.
   int64_t steps() const { return *steps_; }
 
-  // Handles to all that a checkpoint must hold, to save or to load into: "optimizer.step",
-  // "optimizer.rate", and for each parameter "optimizer.KIND.NAME" and "optimizer.steps.NAME". It
-  // is complete from the start, but the state of a parameter that was never trained has no values.
+  // Handles to all that a checkpoint must hold, to save or to load into: "optimizer.step", and for
+  // each parameter "optimizer.KIND.NAME", "optimizer.steps.NAME" and "optimizer.rate.NAME". It is
+  // complete from the start, but the state of a parameter that was never trained has no values.
   NamedTensors State() const;
 
  protected:

@@ -122,6 +122,19 @@ TEST_CASE("weights that do not fit the config are named") {
       {"lm_head.weight", "wte.weight", "tie_word_embeddings"});
 }
 
+TEST_CASE("a stored weight that the model's dtype would make infinite is refused") {
+  const std::string folder = ChangedGpt2([](Weights& weights) {
+    const float large = 1e5;
+    weights["transformer.ln_f.bias"].bytes.replace(0, 4, reinterpret_cast<const char*>(&large), 4);
+  });
+  Launch({}, [&](World& world) {
+    LanguageModel model(ModelConfig::Load(folder));
+    model.SetDType(DType::kF16);
+    model.Bind(world, DeviceMesh({{"tp", 1}}));
+    ExpectError([&] { model.LoadWeights(folder); }, {"ln_f.bias", "f16"});
+  });
+}
+
 TEST_CASE("a stored head in another dtype stays tied only if its values are the embedding's") {
   const auto stays_tied = [](double added) {
     const std::string folder = ChangedGpt2([&](Weights& weights) {

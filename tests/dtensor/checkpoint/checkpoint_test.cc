@@ -178,12 +178,13 @@ TEST_CASE("version 1 gives each parameter the shared step count, and leaves the 
       return Counting(world, {{"dp", 1}}, {}, "R", value, dtype);
     };
     const NamedTensors saved = {{"my.optimizer.step", scalar(7, DType::kI64)},
-                                {"my.optimizer.exp_avg.w", scalar(1, DType::kF32)}};
+                                {"my.optimizer.exp_avg.w", scalar(1, DType::kF32)},
+                                {"my.optimizer.momentum_buffer.v", scalar(1, DType::kF32)}};
     SaveCheckpoint(world, folder, saved);
     const DTensor steps = scalar(0, DType::kI64), rate = scalar(0.5, DType::kF64);
     NamedTensors state = saved;
     state.emplace_back("my.optimizer.steps.w", steps);
-    state.emplace_back("my.optimizer.rate", rate);
+    state.emplace_back("my.optimizer.rate.w", rate);
     ExpectError([&] { LoadCheckpoint(world, folder, state); }, {"has no tensor"});
 
     Manifest manifest = Manifest::Load(folder + "/manifest.json");
@@ -192,9 +193,61 @@ TEST_CASE("version 1 gives each parameter the shared step count, and leaves the 
     LoadCheckpoint(world, folder, state);
     ExpectCounting(steps, 7);
     ExpectCounting(rate, 0.5);
-    state.emplace_back("my.optimizer.steps.other", steps);
-    ExpectError([&] { LoadCheckpoint(world, folder, state); }, {"has no tensor", "steps.other"});
+    const DTensor of_sgd = scalar(0, DType::kI64), of_frozen = scalar(0, DType::kI64);
+    state.emplace_back("my.optimizer.steps.v", of_sgd);
+    state.emplace_back("my.optimizer.steps.frozen", of_frozen);
+    LoadCheckpoint(world, folder, state);
+    ExpectCounting(of_sgd, 7);
+    ExpectCounting(of_frozen, 0);
   });
+}
+
+TEST_CASE("optimizers whose states are joined each get their own rate back") {
+  const std::string folder = ScratchFolder();
+  OnRanks(2, [&](World& world) {
+    const DeviceMesh mesh{{"dp", 2}};
+    AdamW fast({{"a", Counting(world, mesh, {3}, "S0").RequireGrad()}}, {.rate = 0.5});
+    Sgd slow({{"b", Counting(world, mesh, {3}, "S0").RequireGrad()}}, {.rate = 0.25});
+    NamedTensors state = fast.State();
+    std::ranges::copy(slow.State(), std::back_inserter(state));
+    SaveCheckpoint(world, folder, state);
+    fast.set_rate(1);
+    slow.set_rate(1);
+    LoadCheckpoint(world, folder, state);
+    ExpectEq(fast.rate(), 0.5);
+    ExpectEq(slow.rate(), 0.25);
+  });
+}
+
+TEST_CASE("a parameter resumes alike whether it was frozen at the save, at the load or never") {
+  const std::string folder = ScratchFolder();
+  for (const bool trained_before : {false, true}) {
+    OnRanks(2, [&](World& world) {
+      const DeviceMesh mesh{{"dp", 2}};
+      const auto step = [&](AdamW& optimizer, const DTensor& w, double gradient) {
+        w.RequireGrad().SetGrad(Counting(world, mesh, {3}, "S0", gradient));
+        optimizer.Step();
+        return w.ToVector<double>();
+      };
+      const auto state_of = [](const AdamW& optimizer, const DTensor& w) {
+        NamedTensors state = optimizer.State();
+        state.emplace_back("w", w);
+        return state;
+      };
+      const DTensor w = Counting(world, mesh, {3}, "S0");
+      AdamW optimizer({{"w", w}});
+      if (trained_before) step(optimizer, w, -9);
+      SaveCheckpoint(world, folder, state_of(optimizer, w));
+      const std::vector<double> expected = step(optimizer, w, 2);
+
+      const DTensor frozen = Counting(world, mesh, {3}, "S0", 50);
+      AdamW fresh({{"w", frozen}});
+      LoadCheckpoint(world, folder, state_of(fresh, frozen));
+      Expect(step(fresh, frozen, 2) == expected);
+      LoadCheckpoint(world, folder, state_of(optimizer, w));
+      Expect(step(optimizer, w, 2) == expected);
+    });
+  }
 }
 
 TEST_CASE("two different tensors under one name are refused, and equal ones saved once") {
