@@ -72,6 +72,7 @@ DTensor CastShard(const DTensor& tensor, DType dtype) {
 }
 
 void Rebind(const DTensor& tensor, const Spec& spec, Tensor local) {
+  Context::Of(tensor).Touch(tensor);
   TensorState& state = tensor.state();
   state.spec = spec;
   state.local = std::move(local);

@@ -73,7 +73,7 @@ class Context {
   bool strict = false;
   bool in_backward = false;  // Not during Recompute's second call, which must repeat its first.
   bool in_module = false;    // Whether a module's Forward is running.
-  bool evaluating = false;   // Modules that are called act as they do after Eval.
+  bool evaluating = false;   // Dropout is off, and modules act as they do after Eval.
   RandomState random;
   int64_t next_node = 0;
   // If set, takes over the saving of tensors for backward. See Recompute.

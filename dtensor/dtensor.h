@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -30,8 +31,9 @@ struct TrainingState {
   std::shared_ptr<Node> frozen_leaf;
   // Tells a module's parameter from others that have its name.
   std::weak_ptr<const NameClaim> name;
-  // A pipeline gives this copy of a tied weight the gradient that an earlier copy has too.
-  bool repeats_gradient = false;
+  // Set if a pipeline gives this copy of a tied weight the same gradient as its other copies: the
+  // meshes of those in earlier stages.
+  std::optional<std::vector<DeviceMesh>> earlier_copies;
   // A checkpoint may lack this tensor, which is then zero. It is not saved while it has no storage.
   bool zero_if_absent = false;
 };

@@ -4,8 +4,10 @@
 #include <memory>
 #include <set>
 #include <span>
+#include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "weft/comm/world.h"
 #include "weft/mesh/device_mesh.h"
@@ -21,28 +23,29 @@ class NameClaim {
 
   NameClaim() = default;
   NameClaim(const NameClaim&) = delete;
-  ~NameClaim() { Release(); }
+  ~NameClaim() { ReleaseAll(); }
 
   // Does nothing if it has a number in this world already.
   void Claim(World& world, std::string_view name);
-  // If it has a number, takes one for the new name instead.
+  // If it has a number, takes one for the new name. It keeps the old one too, since it may have
+  // drawn with it.
   void Rename(std::string_view name);
 
-  int number() const { return number_; }
+  int number() const { return held_.empty() ? 0 : held_.back()->second; }
   // What keys the random numbers of the thing with this name. For number 0 it is the name's hash.
   uint64_t Key(std::string_view name) const;
 
-  // Gives all ranks of `mesh` the numbers that its first rank has. They would differ if some ranks
-  // alone held another module with these names. Collective over the mesh.
+  // Where the ranks of `mesh` have different numbers, as they do if some of them alone hold another
+  // module with these names, gives them the lowest that is free on all. Collective over the mesh.
   static void Agree(World& world, const DeviceMesh& mesh, std::span<NameClaim* const> claims);
 
  private:
-  void Take(int number);
-  void Release();
+  std::string Describe() const;
+  void Renumber(int number);
+  void ReleaseAll();
 
   std::shared_ptr<Registry> registry_;
-  uint64_t hash_ = 0;
-  int number_ = 0;
+  std::vector<Registry::iterator> held_;  // The last is for its present name.
 };
 
 }  // namespace weft::internal

@@ -4,7 +4,10 @@
 #include <cmath>
 
 #include "weft/base/error.h"
+#include "weft/dtensor/context.h"
+#include "weft/dtensor/ops/creation.h"
 #include "weft/dtensor/ops/elementwise.h"
+#include "weft/dtensor/ops/reductions.h"
 #include "weft/dtensor/ops/shape_ops.h"
 #include "weft/dtensor/ops/shard_statistics.h"
 #include "weft/dtensor/scopes.h"
@@ -20,14 +23,48 @@ DTensor AddCounts(const std::vector<DTensor>& labels, const LabelCount& count) {
   return Settled(total);
 }
 
+// The same for any order of the labels.
+double Fingerprint(const DTensor& labels) {
+  const DTensor wide = Cast(labels, DType::kI64);
+  return Sum(wide * (wide + 3)).ItemOr(0.0);
+}
+
 }  // namespace
 
 void BatchMeans::Begin(int microbatch) {
   microbatch_ = microbatch;
   next_ = 0;
+  cuts_ = {Cut()};
+  sources_.clear();
+  for (const auto& [name, target] : microbatches_[microbatch].targets.entries()) {
+    sources_.push_back(target);
+  }
+  rows_picked_ = 0;
+}
+
+void BatchMeans::OnSlice(const DTensor& whole, const DTensor& part, int dim, int64_t start) {
+  const bool is_source = std::ranges::any_of(
+      sources_, [&](const DTensor& source) { return &source.state() == &whole.state(); });
+  if (dim == 0) {
+    rows_picked_ += is_source ? 1 : 0;
+    return;
+  }
+  if (std::ranges::count(sources_, whole.shape(), &DTensor::shape) == 0) return;
+  cuts_.push_back({dim, start, whole.size(dim) - start - part.size(dim)});
+  if (is_source) sources_.push_back(part);
+}
+
+DTensor BatchMeans::Cut::Of(const DTensor& target) const {
+  if (dim == 0 || dim >= target.ndim()) return target;
+  return Slice(target, dim, front, std::max<int64_t>(target.size(dim) - back, 0));
 }
 
 DTensor BatchMeans::Divisor(const DTensor& labels, const LabelCount& count) {
+  // A loss that takes a mean for each row is a mean over rows, and the shares are right for it.
+  if (rows_picked_ > 0) {
+    --rows_picked_;
+    return Settled(count(labels));
+  }
   if (next_ == means_.size()) means_.push_back(FindLabels(labels, count));
   Mean& mean = means_[next_++];
   DTensor divisor =
@@ -41,49 +78,65 @@ bool BatchMeans::IsTarget(int microbatch, const std::string& name, const DTensor
   return target != nullptr && &target->state() == &labels.state();
 }
 
-// The labels are a target, a reshape of one, or one shifted by a position as language models do.
+// The labels are a target or a slice of one, in any shape.
 BatchMeans::Mean BatchMeans::FindLabels(const DTensor& labels, const LabelCount& count) const {
-  const auto entries = microbatches_[microbatch_].targets.entries();
-  std::vector<Values::Entry> candidates(entries.begin(), entries.end());
-  std::ranges::stable_partition(candidates, [&](const Values::Entry& entry) {
-    return IsTarget(microbatch_, entry.name, labels);
-  });
-  const int64_t elements = labels.shape().product();
-  for (const auto& [name, own] : candidates) {
-    if (!IsInteger(own.dtype()) || own.mesh() != labels.mesh() ||
-        own.spec().device() != labels.spec().device()) {
+  const StrictScope lenient(labels.world(), false);
+  const ScopedValue<MeanDivisors*> unseen(Context::Of(labels).mean_divisors, nullptr);
+  const Values& targets = microbatches_[microbatch_].targets;
+  std::vector<std::pair<std::string, Cut>> candidates;
+  for (const auto& [name, target] : targets.entries()) {
+    if (IsTarget(microbatch_, name, labels)) {
+      candidates = {{name, Cut()}};
+      break;
+    }
+    if (!IsInteger(target.dtype()) || target.mesh() != labels.mesh() ||
+        target.spec().device() != labels.spec().device()) {
       continue;
     }
-    const int64_t dropped = own.shape().product() - elements;
-    const bool shifted = own.ndim() > 1 && dropped == own.shape().Without(own.ndim() - 1).product();
-    if (dropped != 0 && !shifted) continue;
-    std::vector<DTensor> all;
-    for (const Microbatch& microbatch : microbatches_) {
-      const DTensor* target = microbatch.targets.Find(name);
-      if (target != nullptr) all.push_back(shifted ? Slice(*target, -1, 1) : *target);
+    for (const Cut& cut : cuts_) {
+      if (cut.Of(target).shape().product() == labels.shape().product()) {
+        candidates.emplace_back(name, cut);
+      }
     }
-    return {count, name, AddCounts(all, count)};
   }
-  return {count};
+  if (candidates.empty()) return {count};
+  // Reading values waits for the device, so it is done only where the sizes leave a choice.
+  auto chosen = candidates.begin();
+  if (candidates.size() > 1) {
+    const double wanted = Fingerprint(labels);
+    chosen = std::ranges::find_if(candidates, [&](const auto& candidate) {
+      return Fingerprint(candidate.second.Of(targets[candidate.first])) == wanted;
+    });
+    if (chosen == candidates.end()) return {count};
+  }
+  std::vector<DTensor> all;
+  for (const Microbatch& microbatch : microbatches_) {
+    const DTensor* target = microbatch.targets.Find(chosen->first);
+    if (target != nullptr) all.push_back(chosen->second.Of(*target));
+  }
+  return {count, chosen->first, AddCounts(all, count)};
 }
 
 void BatchMeans::Check() const {
   for (const Mean& mean : means_) {
     std::vector<DTensor> labels;
+    int64_t elements = 0;
     bool certain = mean.parts.size() == microbatches_.size();
     for (const Mean::Part& part : mean.parts) {
       labels.push_back(part.labels);
+      elements += part.labels.shape().product();
       certain &= IsTarget(part.microbatch, mean.target, part.labels);
     }
     if (certain) continue;
     const double total = AddCounts(labels, mean.count).ItemOr(0.0);
+    // With no label ignored and no target to count, each microbatch weighs as much as its rows.
+    if (!mean.total.defined() && total == static_cast<double>(elements)) continue;
     for (const Mean::Part& part : mean.parts) {
       const double assumed = part.divisor.ItemOr(0.0) / shares_[part.microbatch];
       if (std::abs(assumed - total) <= 1e-5 * std::abs(total)) continue;
       Fail(
           "pipeline: the loss is a mean over {:g} labels in all, but microbatch {} was weighed as "
-          "if "
-          "there were {:g}; give the labels, with the ignored ones marked, as targets, or set "
+          "if there were {:g}; give the labels, with the ignored ones marked, as targets, or set "
           "Microbatch::weight",
           total, part.microbatch, assumed);
     }

@@ -22,11 +22,19 @@ class BatchMeans final : public MeanDivisors {
   // Says whose means come next.
   void Begin(int microbatch);
   DTensor Divisor(const DTensor& labels, const LabelCount& count) override;
+  void OnSlice(const DTensor& whole, const DTensor& part, int dim, int64_t start) override;
   // At the end. Where the labels were not the targets themselves, this reads the counts, and throws
   // if the divisors were wrong. Collective over the last stage's mesh.
   void Check() const;
 
  private:
+  // Leaves out some positions at each end of a dim. The default leaves out none.
+  struct Cut {
+    int dim = 0;
+    int64_t front = 0, back = 0;
+
+    DTensor Of(const DTensor& target) const;
+  };
   // One of the means that every microbatch takes.
   struct Mean {
     struct Part {
@@ -47,6 +55,11 @@ class BatchMeans final : public MeanDivisors {
   std::vector<Mean> means_;
   int microbatch_ = 0;
   size_t next_ = 0;
+
+  // What this microbatch's loss has done so far.
+  std::vector<Cut> cuts_;         // To tensors that are shaped like a target.
+  std::vector<DTensor> sources_;  // The targets, and their parts that have all the rows.
+  int rows_picked_ = 0;           // From those, and not yet used for a mean.
 };
 
 }  // namespace weft::internal

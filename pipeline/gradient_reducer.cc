@@ -56,13 +56,18 @@ GradientReducer::GradientReducer(const StageList& stages, Courier& courier, Link
       if (numbers[parameter.name].size() > 1) {
         Fail(
             "pipeline: the tied {:?} is a separate parameter in stages {} and {}, each with first "
-            "values of its own; join them with TieTo",
+            "values of its own; join them with TieTo, and bind modules that have equal names in "
+            "the same order on all ranks",
             parameter.name, first, stage);
       }
       holders.push_back(stage);
-      if (stages.Runs(stage)) {
-        CopyOf(stage, parameter.name).state().EnsureTraining().repeats_gradient = true;
-      }
+    }
+  }
+  for (const auto& [name, holders] : holders_) {
+    std::vector<DeviceMesh> earlier;
+    for (const int stage : holders) {
+      if (stages.Runs(stage)) CopyOf(stage, name).state().EnsureTraining().earlier_copies = earlier;
+      earlier.push_back(stages[stage].mesh);
     }
   }
   for (const std::string& name : tied) {

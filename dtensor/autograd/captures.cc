@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "weft/dtensor/autograd/node.h"
 #include "weft/dtensor/autograd/saved_tensor.h"
 #include "weft/dtensor/context.h"
 
@@ -16,6 +17,15 @@ DTensor Snapshot(const DTensor& tensor) {
 
 }  // namespace
 
+DTensor StandIn(const DTensor& tensor) {
+  DTensor copy = Snapshot(tensor);
+  if (!tensor.requires_grad()) return copy;
+  if (tensor.state().edge.node->is_leaf()) return copy.RequireGrad();
+  // A leaf would refuse the writes that an op's result allows.
+  copy.state().edge = tensor.state().edge;
+  return copy;
+}
+
 Captures::Captures(Context& context) : outer_(context.captures), start_(++context.next_node) {}
 
 void Captures::AddTensor(const DTensor& tensor) {
@@ -23,14 +33,13 @@ void Captures::AddTensor(const DTensor& tensor) {
   if (IsOwn(tensor) || tensor.state().reload != nullptr) return;
   if (!seen_.insert(&tensor.state()).second) return;
   if (outer_ != nullptr) outer_->AddTensor(tensor);
-  swaps_.emplace_back(
-      [weak = tensor.weak_state(), kept = Snapshot(tensor).RequireGrad(tensor.requires_grad())] {
-        const std::shared_ptr<TensorState> state = weak.lock();
-        if (state == nullptr) return;
-        std::swap(state->spec, kept.state().spec);
-        std::swap(state->local, kept.state().local);
-        std::swap(state->edge, kept.state().edge);
-      });
+  swaps_.emplace_back([weak = tensor.weak_state(), kept = StandIn(tensor)] {
+    const std::shared_ptr<TensorState> state = weak.lock();
+    if (state == nullptr) return;
+    std::swap(state->spec, kept.state().spec);
+    std::swap(state->local, kept.state().local);
+    std::swap(state->edge, kept.state().edge);
+  });
 }
 
 void Captures::AddHandle(const std::shared_ptr<DTensor>& handle) {

@@ -10,6 +10,9 @@
 
 namespace weft::internal {
 
+// The tensor as it is now, for the second call to read or write in its place.
+DTensor StandIn(const DTensor& tensor);
+
 // What the first call of a recomputed function read or wrote besides its arguments, as that call
 // found it. The second call runs between two Swaps, so it sees the same values whatever has
 // happened since, and its own writes are undone.

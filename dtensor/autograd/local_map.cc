@@ -83,9 +83,15 @@ std::vector<DTensor> LocalMap(
 
   // Ranks may draw different amounts in `fn`, and must agree again afterwards. So the call counts
   // as one draw, from which its own follow.
-  const auto key = static_cast<int64_t>(context.random.NextKey(context.world().seed()));
-  const internal::ScopedValue<internal::RandomState> random(
-      context.random, {.position = {key, context.random.position.first_row}});
+  RandomPosition position = context.random.position;
+  position.step = static_cast<int64_t>(context.random.NextKey(context.world().seed()));
+  // A shard holds only some of a microbatch's rows, so it cannot be placed among the batch's.
+  if (position.rows > 0 && std::ranges::any_of(inputs, [](const DTensor& input) {
+        return input.ndim() > 0 && input.has_local() && input.local().size(0) != input.size(0);
+      })) {
+    position = {.step = position.step ^ position.first_row};
+  }
+  const internal::ScopedValue<internal::RandomState> random(context.random, {.position = position});
   std::vector<DTensor> local_inputs, local_outputs, results;
   if (mesh.Contains(context.rank())) {
     // The function gets handles of its own, so that it may write to them.

@@ -29,8 +29,8 @@ class Replay : public std::enable_shared_from_this<Replay> {
         in_module_(context.in_module),
         captures_(context) {
     for (const DTensor& input : inputs) {
-      inputs_.push_back(input.defined() ? input.Detach().RequireGrad(input.requires_grad())
-                                        : input);
+      if (input.defined()) context.Touch(input);
+      inputs_.push_back(input.defined() ? internal::StandIn(input) : input);
     }
   }
 

@@ -118,7 +118,12 @@ DTensor Parameter::operator*() const {
   // No wrapper has prepared it, as when a module reads the parameter of a child that it never
   // calls.
   const Spec spec = layout.Of(tensor.spec());
-  return Cast(tensor.Redistribute(spec.With(tensor.dtype())), spec.dtype());
+  DTensor whole = Cast(tensor.Redistribute(spec.With(tensor.dtype())), spec.dtype());
+  whole.state().reload =
+      std::make_shared<const std::function<Tensor()>>([shard = tensor.Detach(), spec] {
+        return internal::Reshard(internal::CastShard(shard, spec.dtype()), spec).state().local;
+      });
+  return whole;
 }
 
 void Parameter::Prefix(std::string_view path) {

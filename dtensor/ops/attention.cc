@@ -80,7 +80,8 @@ DTensor Attention(const DTensor& query, const DTensor& key, const DTensor& value
   }
   if (options.first_query < 0) Fail("attention: first_query is {}", options.first_query);
   Settings settings = {options};
-  if (options.dropout > 0 && query.ndim() == 5 && key.ndim() == 4) {
+  if (internal::Context::Of(query).evaluating) settings.options.dropout = 0;
+  if (settings.options.dropout > 0 && query.ndim() == 5 && key.ndim() == 4) {
     settings.draw = internal::Context::Of(query).NextDraw(AttentionOp::kName,
                                                           query.shape().With(4, key.size(1)));
   }

@@ -5,6 +5,7 @@
 #include "weft/base/error.h"
 #include "weft/dtensor/op.h"
 #include "weft/dtensor/ops/reductions.h"
+#include "weft/dtensor/ops/shard_statistics.h"
 #include "weft/kernels/kernels.h"
 
 namespace weft::internal {
@@ -156,6 +157,10 @@ struct ContractOp {
 DTensor Contract(ProductName name, const ProductFactors& factors, const DTensor& a,
                  const DTensor& b, const DTensor& bias) {
   const ContractOp op = {name, Term(factors.a), Term(factors.b), Term(factors.out)};
+  // With nothing to sum over, this is an element-wise product, which reduces a Partial first.
+  if (name == ProductName::kEinsum && op.a.Filter(op.out, false).size() == 0) {
+    return Apply(op, Settled(a), Settled(b));
+  }
   return bias.defined() ? Apply(op, a, b, bias) : Apply(op, a, b);
 }
 

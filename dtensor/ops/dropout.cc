@@ -30,7 +30,7 @@ struct DropoutOp {
 
 DTensor Dropout(const DTensor& x, double p) {
   if (!(p >= 0 && p <= 1)) Fail("dropout: p must be from 0 to 1, not {}", p);
-  if (p == 0) return x.Redistribute(x.spec());
+  if (p == 0 || internal::Context::Of(x).evaluating) return x.Redistribute(x.spec());
   return Apply(DropoutOp{{p}, {internal::Context::Of(x).NextDraw(DropoutOp::kName, x.shape())}}, x);
 }
 

@@ -11,6 +11,7 @@
 #include "weft/dtensor/ops/creation.h"
 #include "weft/dtensor/ops/dim_arguments.h"
 #include "weft/dtensor/ops/indexing.h"
+#include "weft/dtensor/ops/mean_divisors.h"
 #include "weft/dtensor/ops/pointwise.h"
 #include "weft/dtensor/ops/shape_ops.h"
 #include "weft/dtensor/ops/shard_statistics.h"
@@ -136,8 +137,11 @@ struct SliceOp {
   }
 };
 
-DTensor Narrow(const DTensor& x, int dim, int64_t start, int64_t length) {
-  return Apply(SliceOp{dim, length, 1, {start}}, x);
+DTensor Narrow(const DTensor& x, int dim, int64_t start, int64_t length, int64_t step = 1) {
+  DTensor part = Apply(SliceOp{dim, length, step, {start}}, x);
+  internal::MeanDivisors* divisors = internal::Context::Of(x).mean_divisors;
+  if (divisors != nullptr && IsInteger(x.dtype())) divisors->OnSlice(x, part, dim, start);
+  return part;
 }
 
 struct UpdateSliceOp {
@@ -257,7 +261,7 @@ DTensor Slice(const DTensor& x, int dim, int64_t start, int64_t end, int64_t ste
   };
   const int64_t span = clamp(end) - clamp(start);
   const int64_t length = span > 0 ? (span - 1) / step + 1 : 0;
-  return Apply(SliceOp{dim, length, length > 1 ? step : 1, {clamp(start)}}, x);
+  return Narrow(x, dim, clamp(start), length, length > 1 ? step : 1);
 }
 
 DTensor Select(const DTensor& x, int dim, int64_t index) {

@@ -71,6 +71,24 @@ DTensor GlobalNorm(World& world, const std::vector<DTensor>& tensors, const Mode
   return norm;
 }
 
+const std::vector<DeviceMesh>* EarlierCopies(const DTensor& parameter) {
+  const internal::TrainingState* training = parameter.state().training.get();
+  return training != nullptr && training->earlier_copies ? &*training->earlier_copies : nullptr;
+}
+
+// Whether an earlier copy of a pipeline's tied weight is counted, by this rank or by others.
+bool IsCountedEarlier(const std::string& name, const DTensor& copy, const NamedTensors& parameters,
+                      const DeviceMesh& whole) {
+  const std::vector<DeviceMesh>& earlier = *EarlierCopies(copy);
+  for (const auto& [other_name, other] : parameters) {
+    const std::vector<DeviceMesh>* before = EarlierCopies(other);
+    if (before != nullptr && before->size() < earlier.size() && other_name == name) return true;
+  }
+  return std::ranges::any_of(earlier, [&](const DeviceMesh& mesh) {
+    return !mesh.Contains(copy.world().rank()) && whole.Contains(mesh.ranks().front());
+  });
+}
+
 }  // namespace
 
 DTensor GradNorm(const NamedTensors& parameters, const ModelMesh& model) {
@@ -78,14 +96,17 @@ DTensor GradNorm(const NamedTensors& parameters, const ModelMesh& model) {
   absl::flat_hash_set<const void*> seen;
   absl::flat_hash_map<std::pair<std::string_view, int>, const Spec*> first_copies;
   for (const auto& [name, parameter] : parameters) {
-    const internal::TensorState& state = parameter.state();
-    if (!seen.insert(&state).second) continue;
-    const Spec& first =
-        *first_copies.try_emplace({name, internal::NameNumber(parameter)}, &state.spec)
-             .first->second;
-    const bool is_copy = first.mesh() != state.spec.mesh() ||
-                         first.device() != state.spec.device() ||
-                         (state.training != nullptr && state.training->repeats_gradient);
+    if (!seen.insert(&parameter.state()).second) continue;
+    const Spec& spec = parameter.spec();
+    bool is_copy = false;
+    if (EarlierCopies(parameter) != nullptr) {
+      is_copy = IsCountedEarlier(name, parameter, parameters, model.mesh);
+    } else {
+      const Spec& first =
+          *first_copies.try_emplace({name, internal::NameNumber(parameter)}, &spec).first->second;
+      is_copy = first.shape() == spec.shape() &&
+                (first.mesh() != spec.mesh() || first.device() != spec.device());
+    }
     const DTensor* grad = parameter.has_local() ? internal::ReducedGrad(parameter) : nullptr;
     if (grad != nullptr && !is_copy) grads.push_back(*grad);
   }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "weft/base/error.h"
 #include "weft/dtensor/autograd/node.h"
 #include "weft/dtensor/context.h"
 #include "weft/dtensor/reshard.h"
@@ -14,7 +15,10 @@ namespace {
 
 // Starts to bring a whole gradient into the layout of `stored`. It stays Partial where that needs
 // no reduce-scatter.
-PendingReshard StartScatter(const DTensor& whole, const Spec& stored) {
+PendingReshard StartScatter(const DTensor& whole, Spec stored) {
+  // Parts may overflow f16 where their sum does not.
+  if (stored.dtype() == DType::kF16 && whole.spec().has_partial())
+    stored = stored.With(DType::kF32);
   const DTensor grad = CastShard(whole, stored.dtype());
   Placements placements = stored.placements();
   bool reduces = false;
@@ -26,6 +30,23 @@ PendingReshard StartScatter(const DTensor& whole, const Spec& stored) {
   if (reduces || scattered == grad.spec() || !grad.has_local()) return {grad, scattered};
   // The shard is a view, which would keep the whole gradient alive.
   return {Context::Of(grad).Make(scattered, Reshard(grad, scattered).local().Clone()), scattered};
+}
+
+DTensor Narrowed(const DTensor& grad, DType dtype) {
+  return grad.dtype() == dtype ? grad : CastShard(Reshard(grad, grad.spec().Reduced()), dtype);
+}
+
+// A module has written to the tensor that stood for `stored`.
+void WriteBack(const nn::Parameter& parameter, const DTensor& stand_in, const DTensor& stored) {
+  if (stand_in.dtype() != stored.dtype()) {
+    Fail("parameter {} is stored as {}, so a write to its {} copy would round it: write to value()",
+         parameter.name(), stored.dtype(), stand_in.dtype());
+  }
+  const ScopedValue<bool> no_grad(Context::Of(stored).grad_enabled, false);
+  const DTensor placed = Reshard(stand_in, stored.spec());
+  // The shard is a view, which would keep the whole alive.
+  const Tensor shard = placed.has_local() ? placed.local().Clone() : Tensor();
+  Assign(stored, Context::Of(stored).Make(stored.spec(), shard), "copy");
 }
 
 }  // namespace
@@ -121,16 +142,20 @@ class ParameterGatherer::Visit : public std::enable_shared_from_this<Visit> {
     trained_ = Trained();
     if (trained_.empty()) return;
     std::vector<DTensor> inputs;
-    for (const size_t slot : trained_) inputs.push_back(sources_[slot].tensor);
+    std::vector<DType> dtypes;
+    for (const size_t slot : trained_) {
+      dtypes.push_back(inputs.emplace_back(sources_[slot].tensor).dtype());
+    }
     token_ = Context::Of(inputs[0]).Make(inputs[0].spec(), {});
-    Record("wait_for_gradients", inputs, {&token_, 1},
-           [scatters = scatters_](const std::vector<bool>&, std::span<const DTensor>) {
-             std::vector<DTensor> grads;
-             for (auto& scatter : std::exchange(*scatters, {})) {
-               grads.push_back(scatter ? scatter->Wait() : DTensor());
-             }
-             return grads;
-           });
+    Record(
+        "wait_for_gradients", inputs, {&token_, 1},
+        [scatters = scatters_, dtypes](const std::vector<bool>&, std::span<const DTensor>) {
+          std::vector<DTensor> grads;
+          for (auto& scatter : std::exchange(*scatters, {})) {
+            grads.push_back(scatter ? Narrowed(scatter->Wait(), dtypes[grads.size()]) : DTensor());
+          }
+          return grads;
+        });
     token_.state().edge.node->reusable = true;
   }
 
@@ -180,7 +205,12 @@ nn::Module::Tensors ParameterGatherer::Call(int unit, const nn::Module::Tensors&
   }
   nn::Module::Tensors outputs = next(inputs);
   for (size_t i = 0; i < sources.size(); ++i) {
-    visit->slots[i].savers = stand_ins[i].state().reload.use_count() - 1;
+    // A write drops the stand-in's way to load it again.
+    if (stand_ins[i].state().reload == nullptr) {
+      WriteBack(*sources[i].parameter, stand_ins[i], sources[i].tensor);
+    } else {
+      visit->slots[i].savers = stand_ins[i].state().reload.use_count() - 1;
+    }
   }
   return outputs;
 }

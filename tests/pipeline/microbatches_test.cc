@@ -1,7 +1,9 @@
 // Cutting a batch into microbatches changes neither a mean over labels nor a random draw.
 
 #include <catch2/catch_test_macros.hpp>
+#include <cmath>
 
+#include "weft/dtensor/autograd/local_map.h"
 #include "weft/dtensor/autograd/recompute.h"
 #include "weft/dtensor/nn/layers.h"
 #include "weft/dtensor/optim/clipping.h"
@@ -21,12 +23,14 @@ Stage StageOf(const DeviceMesh& mesh, const Function& function) {
 }
 
 // Expects the loss and the gradient that `loss` gives on the whole batch.
-void ExpectAsWholeBatch(const Loss& loss, int microbatches) {
+void ExpectAsWholeBatch(const Loss& loss, int microbatches, bool mask_first = false) {
   Launch(Strict(2), [&](World& world) {
     const DeviceMesh mesh({{"dp", 2}});
     const DTensor x = Randn(world, mesh, {kRows, kLength, kClasses}, {Shard(0)}, DType::kF64);
     const DTensor w = Numbers(world, mesh, {kClasses}).RequireGrad();
-    const DTensor labels = Labels(world, mesh, kRows, kLength);
+    const DTensor ids = Labels(world, mesh, kRows, kLength);
+    const Values labels =
+        mask_first ? Values{{"mask", Cast(Ne(ids, -100), DType::kI64)}, {"ids", ids}} : Values(ids);
     const DTensor whole = loss(x * w, labels);
     whole.Backward();
     const std::vector<double> gradient = w.grad().ToVector<double>();
@@ -53,6 +57,27 @@ TEST_CASE("a mean is over the labels that count, however the loss is written") {
        [](const Values& y, const Values& t) {
          return FlatLoss(Slice(y.tensor(), 1, 0, -1), Slice(t.tensor(), 1, 1));
        }},
+      {"without the last position",
+       [](const Values& y, const Values& t) {
+         return FlatLoss(Slice(y.tensor(), 1, 0, -1), Slice(t.tensor(), 1, 0, -1));
+       }},
+      {"of one position",
+       [](const Values& y, const Values& t) {
+         return FlatLoss(Select(y.tensor(), 1, 2), Select(t.tensor(), 1, 2));
+       }},
+      {"for each row",
+       [](const Values& y, const Values& t) {
+         const int64_t rows = t.tensor().size(0);
+         const StrictScope lenient(t.tensor().world(), false);
+         DTensor sum = Sum(y.tensor()) * 0;
+         for (int64_t row = 0; row < rows; ++row) {
+           const DTensor own = Select(t.tensor(), 0, row);
+           // The row in which no label counts has no mean.
+           if (Amax(own).Item() < 0) continue;
+           sum = sum + CrossEntropy(Select(y.tensor(), 0, row), own);
+         }
+         return sum / rows;
+       }},
       {"with class weights",
        [](const Values& y, const Values& t) {
          const DTensor weight = Numbers(y.tensor().world(), y.tensor().mesh(), {kClasses});
@@ -74,6 +99,27 @@ TEST_CASE("a mean is over the labels that count, however the loss is written") {
       CHECK_NOTHROW(ExpectAsWholeBatch(loss, microbatches));
     }
   }
+}
+
+TEST_CASE("the labels are told from another target of their size") {
+  const Loss loss = [](const Values& y, const Values& t) { return FlatLoss(y.tensor(), t["ids"]); };
+  CHECK_NOTHROW(ExpectAsWholeBatch(loss, 3, /*mask_first=*/true));
+}
+
+TEST_CASE("labels that pass through the stages may differ in length if none is ignored") {
+  Launch(Strict(1), [](World& world) {
+    const DeviceMesh mesh = On({0});
+    const Loss loss = [&](const Values& ids, const Values&) {
+      const Shape shape{1, ids.tensor().size(1), kClasses};
+      return TokenLoss(Zeros(world, mesh, shape, {Replicate()}, DType::kF64), ids);
+    };
+    Pipeline pipeline(world, {StageOf(mesh, std::identity())}, {.loss = loss});
+    std::vector<Microbatch> batch;
+    for (const int64_t length : {3, 4}) {
+      batch.push_back({.inputs = Zeros(world, mesh, {1, length}, {Replicate()}, DType::kI64)});
+    }
+    ExpectValues(pipeline.Evaluate(batch), {std::log(kClasses)});
+  });
 }
 
 TEST_CASE("labels whose count the targets do not show are refused") {
@@ -102,8 +148,9 @@ TEST_CASE("a validation loss has dropout off, and training has it on again") {
   Launch(Strict(1), [](World& world) {
     nn::Dropout dropout(1);
     const DTensor w = Numbers(world, On({0}), {1}).RequireGrad();
-    Pipeline pipeline(world, {StageOf(On({0}), [&](const DTensor& x) { return dropout(x * w); })},
-                      {.loss = [](const Values& y, const Values&) { return Mean(y.tensor()); }});
+    Pipeline pipeline(
+        world, {StageOf(On({0}), [&](const DTensor& x) { return Dropout(dropout(x * w), 1); })},
+        {.loss = [](const Values& y, const Values&) { return Mean(y.tensor()); }});
     const std::vector<Microbatch> batch = SplitBatch(Numbers(world, On({0}), {4}), {}, 2);
     ExpectValues(pipeline.Evaluate(batch), {2.5});
     ExpectValues(pipeline.Train(batch), {0});
@@ -139,6 +186,16 @@ TEST_CASE("a stage that reshapes its rows gets the whole batch's mask") {
               {"dropout: a microbatch of 2 rows", "[3,2,8]"});
 }
 
+TEST_CASE("a reshape inside LocalMap gets the whole batch's mask") {
+  const Function drop_locally = [](const DTensor& x) {
+    const auto fn = [](const std::vector<DTensor>& in) {
+      return std::vector{Dropout(Reshape(in[0], {-1, 8}), 0.5)};
+    };
+    return LocalMap(fn, {x}, {Reshape(x, {-1, 8}).spec()})[0];
+  };
+  CHECK_NOTHROW(ExpectWholeBatchMask(drop_locally, 3));
+}
+
 TEST_CASE("copies of a tied weight on one mesh count once in the norm") {
   Launch(Strict(1), [](World& world) {
     const DeviceMesh mesh = On({0});
@@ -154,6 +211,30 @@ TEST_CASE("copies of a tied weight on one mesh count once in the norm") {
     Pipeline pipeline(world, stages, {.loss = loss, .tied = {"w"}});
     pipeline.Train(SplitBatch(Numbers(world, mesh, {1}), {}, 1));
     ExpectValues(GradNorm(copies), {6});
+    ExpectValues(GradNorm({copies[1], copies[0]}), {6});
+    ExpectValues(GradNorm({copies[1]}), {6});
+  });
+}
+
+TEST_CASE("copies of a tied weight on two meshes count once, however they are listed") {
+  Launch(Strict(2), [](World& world) {
+    const DeviceMesh mesh{{"pp", 2}, {"tp", 1}};
+    NamedTensors copies;
+    std::vector<Stage> stages;
+    for (int i = 0; i < 2; ++i) {
+      const DTensor w = Numbers(world, mesh.Select("pp", i), {1}, {3}).RequireGrad();
+      copies.emplace_back("w", w);
+      stages.push_back(StageOf(w.mesh(), [w](const DTensor& x) { return x * w; }));
+      stages.back().parameters = {copies.back()};
+    }
+    const Loss loss = [](const Values& y, const Values&) { return Mean(y.tensor()); };
+    Pipeline pipeline(world, stages, {.loss = loss, .tied = {"w"}});
+    pipeline.Train(SplitBatch(Numbers(world, stages[0].mesh, {1}), {}, 1));
+    const NamedTensors own = {copies[world.rank()]};
+    for (const NamedTensors& listed : {copies, {copies[1], copies[0]}, own}) {
+      ExpectValues(GradNorm(listed, {mesh, {"pp"}}), {6});
+    }
+    ExpectValues(GradNorm(own), {6});
   });
 }
 

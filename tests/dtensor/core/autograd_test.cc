@@ -242,6 +242,21 @@ TEST_CASE("a recomputation sees what it captured as the first call did, and writ
   });
 }
 
+TEST_CASE("a recomputed function may add to a running sum that needs a gradient") {
+  OnMesh("x=2", [](World& world, const DeviceMesh& mesh) {
+    const DTensor x = Leaf(world, mesh, {1, 2}, Shard(0));
+    DTensor sum = x * 3;
+    const auto block = [&](const Tensors& in) {
+      sum += in[0] * in[0];
+      return Tensors{in[0] * in[0]};
+    };
+    const DTensor y = Recompute(block, {x})[0];
+    Sum(y + sum).Backward();
+    ExpectValues(x.grad(), {7, 11});
+    ExpectValues(sum, {4, 10});
+  });
+}
+
 TEST_CASE("a leaf that is frozen for a while keeps its gradient and its hooks") {
   OnMesh("x=2", [](World& world, const DeviceMesh& mesh) {
     const DTensor x = Leaf(world, mesh, {1, 2}, Shard(0));

@@ -21,6 +21,7 @@ TEST_CASE("a pending sum that meets infinity or a zero divisor gives infinity") 
                                   three * INFINITY, INFINITY * three, three * 1e300}) {
       ExpectValues(Minimum(result, 5), {5});
     }
+    ExpectValues(Einsum(",->", {three, infinity}), {INFINITY});
     DTensor in_place = three.Detach();
     in_place /= zero;
     ExpectValues(in_place, {INFINITY});

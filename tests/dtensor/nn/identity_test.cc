@@ -82,8 +82,24 @@ TEST_CASE("a module that only one rank holds leaves the others' replicas alike")
       const auto both =
           DTensor::FromLocal(world, replica, mesh, {2, 1}, {Shard(0)}).ToVector<float>();
       ExpectEq(both[0], both[1]);
+      if (own) Expect(std::abs(both[0] / own->weights[0] - std::sqrt(3.0)) > 1e-3, "its own draw");
     });
   }
+}
+
+TEST_CASE("layers that are initialised before they get a parent start differently") {
+  OnWorld(1, [](World& world) {
+    nn::Sequential parent;
+    std::vector<Numbers> weights;
+    for (int i = 0; i < 2; ++i) {
+      const auto layer = std::make_shared<nn::Linear>(2, 2);
+      layer->Bind(world, {{"dp", 1}});
+      layer->Initialize();
+      parent.Append(layer);
+      weights.push_back(layer->weight().value().ToVector<float>());
+    }
+    Expect(weights[0] != weights[1]);
+  });
 }
 
 TEST_CASE("equally named parameters on different meshes both count in the norm") {

@@ -323,5 +323,102 @@ TEST_CASE("an update after backward copies no shard") {
   });
 }
 
+// It halves its scale, and keeps the mean of its last input.
+class Writing : public nn::Module {
+ public:
+  nn::Parameter& scale = AddParameter("scale", {2}, nn::Init::Constant(4));
+  nn::Parameter& last = AddBuffer("last", {}, nn::Init::Constant(0));
+  bool halves = true;
+
+ protected:
+  Tensors Forward(const Tensors& inputs) override {
+    last.Fill(Tensor::Full(world().device(), {}, Mean(inputs[0]).Item(), DType::kF32));
+    if (halves) {
+      const NoGradScope no_grad(world());
+      DTensor written = *scale;
+      written *= 0.5;
+    }
+    return {Tanh(inputs[0] * *scale)};
+  }
+};
+
+TEST_CASE("a write to a gathered parameter reaches its shards, unless it would round them") {
+  OnRanks(2, [](World& world) {
+    const DeviceMesh mesh{{"fsdp", 2}};
+    const DTensor x = Ones(world, mesh, {2, 2}, {Shard(0)});
+    Writing sharded, rounded;
+    for (Writing* module : {&sharded, &rounded}) {
+      module->Bind(world, mesh);
+      module->Initialize();
+    }
+    FullyShard(sharded, "fsdp");
+    Sum(sharded(x)).Backward();
+    Expect(sharded.scale.value().ToVector<float>() == std::vector<float>{2, 2});
+    MixedPrecision(rounded, DType::kBF16);
+    ExpectError([&] { rounded(x); }, {"parameter scale", "bf16", "value()"});
+  });
+}
+
+TEST_CASE("a recomputation does not fill a buffer again") {
+  OnRanks(1, [](World& world) {
+    const DeviceMesh mesh{{"dp", 1}};
+    Writing module;
+    module.halves = false;
+    module.Bind(world, mesh);
+    module.Initialize();
+    module.SetRecompute();
+    const DTensor first = module(Full(world, mesh, {2}, {Replicate()}, 1));
+    Sum(first + module(Full(world, mesh, {2}, {Replicate()}, 2))).Backward();
+    ExpectEq(module.last.value().Item(), 2);
+  });
+}
+
+TEST_CASE("the gradient of an f16 parameter is summed before it is narrowed") {
+  OnRanks(2, [](World& world) {
+    const DeviceMesh mesh{{"fsdp", 2}};
+    nn::Linear layer(1, 2, {.bias = false});
+    layer.SetDType(DType::kF16);
+    layer.Bind(world, mesh);
+    FullyShard(layer, "fsdp", {.compute_dtype = DType::kF32});
+    layer.Initialize();
+    Sum(layer(FromVector<float>(world, mesh, {4, 1}, {Shard(0)}, {40000, 40000, -40000, -32000})))
+        .Backward();
+    const DTensor grad = layer.weight().value().grad();
+    ExpectEq(grad.dtype(), DType::kF16);
+    Expect(grad.ToVector<float>() == std::vector<float>{8000, 8000});
+  });
+}
+
+// It reads its children's weights, and never calls them.
+class Reading : public Chain {
+ public:
+  Reading() : Chain(4, 64) {}
+
+ protected:
+  Tensors Forward(const Tensors& inputs) override {
+    DTensor x = inputs[0];
+    for (int i = 0; i < 4; ++i) x = Linear(x, *weight(i));
+    return {x};
+  }
+};
+
+TEST_CASE("a weight that is gathered when it is read is not kept whole for backward") {
+  OnRanks(2, [](World& world) {
+    const DeviceMesh mesh{{"fsdp", 2}};
+    Reading module;
+    module.Bind(world, mesh);
+    module.Initialize();
+    const DTensor x = Batch(world, mesh, 64);
+    Sum(module(x)).Backward();
+    const std::vector<float> expected = module.weight(0).value().grad().ToVector<float>();
+    FullyShard(module, "fsdp");
+    const int64_t before = world.device().memory().live_bytes;
+    const DTensor y = module(x);
+    Expect(world.device().memory().live_bytes - before < int64_t{64} * 64 * 4);
+    Sum(y).Backward();
+    Expect(module.weight(0).value().grad().ToVector<float>() == expected);
+  });
+}
+
 }  // namespace
 }  // namespace weft
