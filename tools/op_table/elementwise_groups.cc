@@ -204,8 +204,8 @@ std::vector<OpGroup> ElementwiseGroups() {
        "unless it widens a float.",
        kMaking},
       {"Element-wise",
-       "Any dim may be split. A pending sum passes through `add`, `sub`, `neg`, `where`, one side "
-       "of `mul` and the left of `div`.",
+       "Any dim may be split. A pending sum passes through `add`, `sub`, `neg`, `where`, and "
+       "`mul` or `div` by a finite number.",
        kArithmetic},
       {"In place", "The result is brought into the first input's layout.", kInPlace},
   };
