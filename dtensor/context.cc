@@ -57,11 +57,19 @@ DTensor Context::Constant(const Spec& spec, Scalar value) {
                         .Expand(spec.BoxAt(coordinate).shape));
 }
 
+void TensorState::BeginWrite() {
+  if (training != nullptr && training->read_only) {
+    Fail("{} is a passing copy of a parameter, so a write would be lost: write to value()", spec);
+  }
+  reload = nullptr;
+  ++writes;
+}
+
 const Tensor& MutableLocal(const DTensor& tensor) {
   const Tensor& local = tensor.local();
   TensorState& state = tensor.state();
+  state.BeginWrite();
   if (!local.contiguous() || (local.shared() && !local.wrapped())) state.local = local.Clone();
-  state.reload = nullptr;
   return state.local;
 }
 
@@ -74,9 +82,9 @@ DTensor CastShard(const DTensor& tensor, DType dtype) {
 void Rebind(const DTensor& tensor, const Spec& spec, Tensor local) {
   Context::Of(tensor).Touch(tensor);
   TensorState& state = tensor.state();
+  state.BeginWrite();
   state.spec = spec;
   state.local = std::move(local);
-  state.reload = nullptr;
   if (state.edge.node != nullptr && !state.edge.node->is_leaf()) state.edge = {};
   if (Node* leaf = FindLeaf(tensor).get()) {
     leaf->outputs = {state.spec};

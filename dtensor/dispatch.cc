@@ -303,7 +303,7 @@ void DispatchInPlace(const OpRef& op, InputList inputs) {
   const DTensor& target = *inputs[0];
   if (call.is_plain() && op.type->run != nullptr && call.cached.plan.outputs[0] == target.spec() &&
       IsWritable(target.local())) {
-    target.state().reload = nullptr;
+    target.state().BeginWrite();
     RunOnShards(call, inputs, {&target, 1});
   } else {
     Assign(target, RunOne(call, inputs), call.name());

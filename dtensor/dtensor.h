@@ -27,13 +27,19 @@ struct Edge {
 
 // What only parameters and an optimizer's state need.
 struct TrainingState {
+  struct Tie {
+    std::string name;
+    std::vector<DeviceMesh> earlier;  // Those of the copies in earlier stages.
+  };
+
   // A leaf that needs no gradient for now keeps its gradient and its hooks here.
   std::shared_ptr<Node> frozen_leaf;
   // Tells a module's parameter from others that have its name.
   std::weak_ptr<const NameClaim> name;
-  // Set if a pipeline gives this copy of a tied weight the same gradient as its other copies: the
-  // meshes of those in earlier stages.
-  std::optional<std::vector<DeviceMesh>> earlier_copies;
+  // Set if a pipeline gives this copy of a tied weight the same gradient as its other copies.
+  std::optional<Tie> tie;
+  // A passing copy of a parameter, to which a write would be lost.
+  bool read_only = false;
   // A checkpoint may lack this tensor, which is then zero. It is not saved while it has no storage.
   bool zero_if_absent = false;
 };
@@ -50,6 +56,9 @@ struct TensorState {
     return *training;
   }
 
+  // Whatever changes the value calls this first.
+  void BeginWrite();
+
   Context* context;
   Spec spec;
   Tensor local;  // Undefined outside the mesh, and in a parameter that is not filled yet.
@@ -57,6 +66,7 @@ struct TensorState {
   // If set, backward calls this for the value, and the graph does not keep the tensor alive.
   std::shared_ptr<const std::function<Tensor()>> reload;
   int64_t created;  // The context's next_node when it was made.
+  int64_t writes = 0;
   std::unique_ptr<TrainingState> training;
 };
 

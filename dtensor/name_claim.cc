@@ -2,7 +2,6 @@
 
 #include <absl/strings/str_split.h>
 
-#include <map>
 #include <string>
 
 #include "weft/base/error.h"
@@ -59,7 +58,8 @@ void NameClaim::Agree(World& world, const DeviceMesh& mesh, std::span<NameClaim*
     for (size_t i = 0; i < claims.size(); ++i) claims[i]->Renumber(numbers[i][0]);
     return;
   }
-  std::map<size_t, std::set<int>> disputed;  // The numbers that other ranks have given away.
+  std::set<size_t> disputed;
+  std::set<std::pair<size_t, int>> taken;  // For each claim, what other ranks have given away.
   for (const int peer : mesh.ranks().subspan(1)) {
     const std::string theirs = world.host().Receive(peer, kTag);
     if (theirs == message) continue;
@@ -69,15 +69,16 @@ void NameClaim::Agree(World& world, const DeviceMesh& mesh, std::span<NameClaim*
            mesh, claims.size(), lines.size());
     }
     for (size_t i = 0; i < claims.size(); ++i) {
-      if (lines[i][0] == claims[i]->number()) continue;
-      disputed[i].insert(lines[i].begin() + 1, lines[i].end());
+      if (lines[i][0] != claims[i]->number()) disputed.insert(i);
+      for (const int number : std::span(lines[i]).subspan(1)) taken.emplace(i, number);
     }
   }
-  for (const auto& [i, taken] : disputed) {
+  for (const size_t i : disputed) {
     NameClaim& claim = *claims[i];
     int free = claim.number();
-    while (taken.contains(free) || (free != claim.number() &&
-                                    claim.registry_->contains({claim.held_.back()->first, free}))) {
+    while (
+        taken.contains({i, free}) ||
+        (free != claim.number() && claim.registry_->contains({claim.held_.back()->first, free}))) {
       ++free;
     }
     claim.Renumber(free);

@@ -156,6 +156,7 @@ void Assign(const DTensor& target, const DTensor& value, std::string_view op) {
   const DTensor placed = ReshardForOp(value, state.spec, op);
   // Under a SpecsOnlyScope, a tensor that has values keeps them.
   if (target.has_local() && !state.spec.mesh().Contains(context.rank())) return;
+  state.BeginWrite();
   const Tensor& local = placed.state().local;
   if (state.local.defined() && state.local.wrapped()) {
     state.local.device().kernels().Copy(local.Clone(), state.local);
@@ -163,7 +164,6 @@ void Assign(const DTensor& target, const DTensor& value, std::string_view op) {
     // Someone else's buffer may change, so it is never adopted.
     state.local = local.defined() && local.wrapped() ? local.Clone() : local;
   }
-  state.reload = nullptr;
   if (context.grad_enabled) state.edge = placed.state().edge;
 }
 

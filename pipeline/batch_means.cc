@@ -34,35 +34,49 @@ double Fingerprint(const DTensor& labels) {
 void BatchMeans::Begin(int microbatch) {
   microbatch_ = microbatch;
   next_ = 0;
-  cuts_ = {Cut()};
+  cuts_ = {std::identity()};
   sources_.clear();
   for (const auto& [name, target] : microbatches_[microbatch].targets.entries()) {
-    sources_.push_back(target);
+    sources_.push_back({target, std::identity()});
   }
-  rows_picked_ = 0;
+  picked_rows_.clear();
 }
 
-void BatchMeans::OnSlice(const DTensor& whole, const DTensor& part, int dim, int64_t start) {
-  const bool is_source = std::ranges::any_of(
-      sources_, [&](const DTensor& source) { return &source.state() == &whole.state(); });
+const BatchMeans::Source* BatchMeans::FindSource(const DTensor& tensor) const {
+  for (const Source& source : sources_) {
+    if (&source.tensor.state() == &tensor.state()) return &source;
+  }
+  return nullptr;
+}
+
+void BatchMeans::OnSlice(const DTensor& whole, const DTensor& part, int dim, int64_t start,
+                         int64_t step) {
+  const Source* source = FindSource(whole);
   if (dim == 0) {
-    rows_picked_ += is_source ? 1 : 0;
+    if (source != nullptr) picked_rows_.push_back(part.shape().product());
     return;
   }
-  if (std::ranges::count(sources_, whole.shape(), &DTensor::shape) == 0) return;
-  cuts_.push_back({dim, start, whole.size(dim) - start - part.size(dim)});
-  if (is_source) sources_.push_back(part);
-}
-
-DTensor BatchMeans::Cut::Of(const DTensor& target) const {
-  if (dim == 0 || dim >= target.ndim()) return target;
-  return Slice(target, dim, front, std::max<int64_t>(target.size(dim) - back, 0));
+  const auto is_alike = [&](const Source& other) { return other.tensor.shape() == whole.shape(); };
+  if (std::ranges::none_of(sources_, is_alike)) return;
+  const int64_t whole_size = whole.size(dim), length = part.size(dim);
+  const int64_t after = whole_size - start - length * step;
+  // Other microbatches may be longer. One position stays one, and a range keeps its two margins.
+  cuts_.emplace_back(
+      [=, before = source != nullptr ? source->cut : cuts_[0]](const DTensor& target) {
+        DTensor all = before(target);
+        if (dim >= all.ndim()) return all;
+        if (length == 1 && whole_size > 2)
+          return after == 0 ? Slice(all, dim, -1) : Slice(all, dim, start, start + 1);
+        return Slice(all, dim, start, std::max<int64_t>(all.size(dim) - after, 0), step);
+      });
+  if (source != nullptr) sources_.push_back({part, cuts_.back()});
 }
 
 DTensor BatchMeans::Divisor(const DTensor& labels, const LabelCount& count) {
   // A loss that takes a mean for each row is a mean over rows, and the shares are right for it.
-  if (rows_picked_ > 0) {
-    --rows_picked_;
+  if (!picked_rows_.empty() && labels.shape().product() <= picked_rows_.back() &&
+      FindSource(labels) == nullptr) {
+    picked_rows_.pop_back();
     return Settled(count(labels));
   }
   if (next_ == means_.size()) means_.push_back(FindLabels(labels, count));
@@ -86,7 +100,7 @@ BatchMeans::Mean BatchMeans::FindLabels(const DTensor& labels, const LabelCount&
   std::vector<std::pair<std::string, Cut>> candidates;
   for (const auto& [name, target] : targets.entries()) {
     if (IsTarget(microbatch_, name, labels)) {
-      candidates = {{name, Cut()}};
+      candidates = {{name, cuts_[0]}};
       break;
     }
     if (!IsInteger(target.dtype()) || target.mesh() != labels.mesh() ||
@@ -94,7 +108,7 @@ BatchMeans::Mean BatchMeans::FindLabels(const DTensor& labels, const LabelCount&
       continue;
     }
     for (const Cut& cut : cuts_) {
-      if (cut.Of(target).shape().product() == labels.shape().product()) {
+      if (cut(target).shape().product() == labels.shape().product()) {
         candidates.emplace_back(name, cut);
       }
     }
@@ -105,14 +119,14 @@ BatchMeans::Mean BatchMeans::FindLabels(const DTensor& labels, const LabelCount&
   if (candidates.size() > 1) {
     const double wanted = Fingerprint(labels);
     chosen = std::ranges::find_if(candidates, [&](const auto& candidate) {
-      return Fingerprint(candidate.second.Of(targets[candidate.first])) == wanted;
+      return Fingerprint(candidate.second(targets[candidate.first])) == wanted;
     });
     if (chosen == candidates.end()) return {count};
   }
   std::vector<DTensor> all;
   for (const Microbatch& microbatch : microbatches_) {
     const DTensor* target = microbatch.targets.Find(chosen->first);
-    if (target != nullptr) all.push_back(chosen->second.Of(*target));
+    if (target != nullptr) all.push_back(chosen->second(*target));
   }
   return {count, chosen->first, AddCounts(all, count)};
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 #include <vector>
@@ -22,18 +23,19 @@ class BatchMeans final : public MeanDivisors {
   // Says whose means come next.
   void Begin(int microbatch);
   DTensor Divisor(const DTensor& labels, const LabelCount& count) override;
-  void OnSlice(const DTensor& whole, const DTensor& part, int dim, int64_t start) override;
+  void OnSlice(const DTensor& whole, const DTensor& part, int dim, int64_t start,
+               int64_t step) override;
   // At the end. Where the labels were not the targets themselves, this reads the counts, and throws
   // if the divisors were wrong. Collective over the last stage's mesh.
   void Check() const;
 
  private:
-  // Leaves out some positions at each end of a dim. The default leaves out none.
-  struct Cut {
-    int dim = 0;
-    int64_t front = 0, back = 0;
-
-    DTensor Of(const DTensor& target) const;
+  // Takes from any microbatch's target the positions that the loss took from this one's.
+  using Cut = std::function<DTensor(const DTensor& target)>;
+  // A target, or a part of one that has all the rows.
+  struct Source {
+    DTensor tensor;
+    Cut cut;
   };
   // One of the means that every microbatch takes.
   struct Mean {
@@ -47,6 +49,7 @@ class BatchMeans final : public MeanDivisors {
     std::vector<Part> parts;
   };
 
+  const Source* FindSource(const DTensor& tensor) const;
   Mean FindLabels(const DTensor& labels, const LabelCount& count) const;
   bool IsTarget(int microbatch, const std::string& name, const DTensor& labels) const;
 
@@ -57,9 +60,9 @@ class BatchMeans final : public MeanDivisors {
   size_t next_ = 0;
 
   // What this microbatch's loss has done so far.
-  std::vector<Cut> cuts_;         // To tensors that are shaped like a target.
-  std::vector<DTensor> sources_;  // The targets, and their parts that have all the rows.
-  int rows_picked_ = 0;           // From those, and not yet used for a mean.
+  std::vector<Source> sources_;
+  std::vector<Cut> cuts_;             // To sources, and to tensors that are shaped like one.
+  std::vector<int64_t> picked_rows_;  // The elements of each, until a mean has used it.
 };
 
 }  // namespace weft::internal

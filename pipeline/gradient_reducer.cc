@@ -66,7 +66,7 @@ GradientReducer::GradientReducer(const StageList& stages, Courier& courier, Link
   for (const auto& [name, holders] : holders_) {
     std::vector<DeviceMesh> earlier;
     for (const int stage : holders) {
-      if (stages.Runs(stage)) CopyOf(stage, name).state().EnsureTraining().earlier_copies = earlier;
+      if (stages.Runs(stage)) CopyOf(stage, name).state().EnsureTraining().tie = {name, earlier};
       earlier.push_back(stages[stage].mesh);
     }
   }

@@ -15,7 +15,8 @@ class CallMatcher {
   virtual ~CallMatcher() = default;
 
   // To be given each of the member's calls in the group, in order. The work ends once the call is
-  // known to match, and throws if it does not. That takes only that the others have started it.
+  // known to match, and throws if it does not. A send alone ends at once. Like any call over MPI,
+  // it moves on only while the members are inside a wait of weft's.
   [[nodiscard]] virtual Work Start(const Call& call) = 0;
 };
 

@@ -21,8 +21,12 @@ DTensor StandIn(const DTensor& tensor) {
   DTensor copy = Snapshot(tensor);
   if (!tensor.requires_grad()) return copy;
   if (tensor.state().edge.node->is_leaf()) return copy.RequireGrad();
-  // A leaf would refuse the writes that an op's result allows.
-  copy.state().edge = tensor.state().edge;
+  // A leaf would refuse the writes that an op's result allows, and the real node would get the
+  // function's hooks twice.
+  const auto node = std::make_shared<Node>();
+  node->inputs.emplace_back();
+  node->outputs = {tensor.spec()};
+  copy.state().edge = {node};
   return copy;
 }
 

@@ -62,6 +62,10 @@ struct Parameter::Identity {
 
 struct Parameter::Copy {
   DTensor value, substitute;
+  // While a wrapper's copy is the substitute: that copy, and the writes to `value` that it has
+  // seen.
+  const internal::TensorState* stand_in = nullptr;
+  int64_t writes_seen = 0;
   bool filled = false;
   std::vector<std::string> innermost_axes;
   internal::ComputeLayout compute_layout;
@@ -106,6 +110,13 @@ DTensor Parameter::Current() const {
   if (!held.substitute.defined() && !held.filled && held.value.mesh().Contains(context.rank())) {
     Fail("parameter {} has no values yet: initialise its module or load weights first", name());
   }
+  if (held.substitute.defined() && &held.substitute.state() == held.stand_in &&
+      held.writes_seen != held.value.state().writes) {
+    Fail(
+        "parameter {} was written after a wrapper had copied it for this call: write to it before "
+        "the call or after its last use",
+        name());
+  }
   const DTensor& tensor = held.substitute.defined() ? held.substitute : held.value;
   context.Touch(tensor);
   return tensor;
@@ -123,6 +134,7 @@ DTensor Parameter::operator*() const {
       std::make_shared<const std::function<Tensor()>>([shard = tensor.Detach(), spec] {
         return internal::Reshard(internal::CastShard(shard, spec.dtype()), spec).state().local;
       });
+  whole.state().EnsureTraining().read_only = true;
   return whole;
 }
 
@@ -292,10 +304,15 @@ Substitution::Substitution(Parameter& parameter, DTensor tensor) {
   }
   previous_ = std::exchange(parameter.copy().substitute, std::move(tensor));
   copy_ = parameter.copy_;
+  const internal::TensorState& state = copy_->substitute.state();
+  copy_->stand_in = state.reload != nullptr ? &state : nullptr;
+  copy_->writes_seen = copy_->value.state().writes;
 }
 
 Substitution::~Substitution() {
-  if (copy_ != nullptr) copy_->substitute = std::move(previous_);
+  if (copy_ == nullptr) return;
+  copy_->substitute = std::move(previous_);
+  copy_->stand_in = nullptr;
 }
 
 DTensor Substitution::Of(const Parameter& parameter) {

@@ -17,7 +17,8 @@ class MeanDivisors {
   // A replicated scalar to use in place of count(labels).
   virtual DTensor Divisor(const DTensor& labels, const LabelCount& count) = 0;
   // Told whenever `part` is cut from integers, which may be labels.
-  virtual void OnSlice(const DTensor& whole, const DTensor& part, int dim, int64_t start) = 0;
+  virtual void OnSlice(const DTensor& whole, const DTensor& part, int dim, int64_t start,
+                       int64_t step) = 0;
 };
 
 }  // namespace weft::internal

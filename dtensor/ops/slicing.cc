@@ -140,7 +140,7 @@ struct SliceOp {
 DTensor Narrow(const DTensor& x, int dim, int64_t start, int64_t length, int64_t step = 1) {
   DTensor part = Apply(SliceOp{dim, length, step, {start}}, x);
   internal::MeanDivisors* divisors = internal::Context::Of(x).mean_divisors;
-  if (divisors != nullptr && IsInteger(x.dtype())) divisors->OnSlice(x, part, dim, start);
+  if (divisors != nullptr && IsInteger(x.dtype())) divisors->OnSlice(x, part, dim, start, step);
   return part;
 }
 

@@ -17,6 +17,7 @@ namespace {
 
 using internal::BinaryFn;
 using internal::Context;
+using Tie = internal::TrainingState::Tie;
 
 // Whether `part`, which holds `rank`, is the first of its repeats in the model's mesh.
 bool IsFirstRepeat(const DeviceMesh& part, const ModelMesh& model, int rank) {
@@ -71,18 +72,20 @@ DTensor GlobalNorm(World& world, const std::vector<DTensor>& tensors, const Mode
   return norm;
 }
 
-const std::vector<DeviceMesh>* EarlierCopies(const DTensor& parameter) {
+const Tie* TieOf(const DTensor& parameter) {
   const internal::TrainingState* training = parameter.state().training.get();
-  return training != nullptr && training->earlier_copies ? &*training->earlier_copies : nullptr;
+  return training != nullptr && training->tie ? &*training->tie : nullptr;
 }
 
 // Whether an earlier copy of a pipeline's tied weight is counted, by this rank or by others.
-bool IsCountedEarlier(const std::string& name, const DTensor& copy, const NamedTensors& parameters,
+bool IsCountedEarlier(const DTensor& copy, const NamedTensors& parameters,
                       const DeviceMesh& whole) {
-  const std::vector<DeviceMesh>& earlier = *EarlierCopies(copy);
-  for (const auto& [other_name, other] : parameters) {
-    const std::vector<DeviceMesh>* before = EarlierCopies(other);
-    if (before != nullptr && before->size() < earlier.size() && other_name == name) return true;
+  const auto& [name, earlier] = *TieOf(copy);
+  for (const auto& listed : parameters) {
+    const Tie* other = TieOf(listed.second);
+    if (other != nullptr && other->name == name && other->earlier.size() < earlier.size()) {
+      return true;
+    }
   }
   return std::ranges::any_of(earlier, [&](const DeviceMesh& mesh) {
     return !mesh.Contains(copy.world().rank()) && whole.Contains(mesh.ranks().front());
@@ -99,8 +102,8 @@ DTensor GradNorm(const NamedTensors& parameters, const ModelMesh& model) {
     if (!seen.insert(&parameter.state()).second) continue;
     const Spec& spec = parameter.spec();
     bool is_copy = false;
-    if (EarlierCopies(parameter) != nullptr) {
-      is_copy = IsCountedEarlier(name, parameter, parameters, model.mesh);
+    if (TieOf(parameter) != nullptr) {
+      is_copy = IsCountedEarlier(parameter, parameters, model.mesh);
     } else {
       const Spec& first =
           *first_copies.try_emplace({name, internal::NameNumber(parameter)}, &spec).first->second;

@@ -76,7 +76,7 @@ class ParameterGatherer::Visit : public std::enable_shared_from_this<Visit> {
 
   Visit(int unit, std::vector<Source> sources) : unit(unit), sources_(std::move(sources)) {
     slots.reserve(sources_.size());
-    for (const auto& [parameter, tensor] : sources_) {
+    for (const auto& [parameter, tensor, writes] : sources_) {
       slots.push_back(
           {tensor.Detach(), parameter->compute_layout().Of(tensor.spec()), parameter->tied()});
       slots.back().StartGather();
@@ -85,7 +85,9 @@ class ParameterGatherer::Visit : public std::enable_shared_from_this<Visit> {
   }
 
   bool IsFor(int wanted_unit, const std::vector<Source>& sources) const {
-    const auto state = [](const Source& source) { return &source.tensor.state(); };
+    const auto state = [](const Source& source) {
+      return std::pair(&source.tensor.state(), source.writes);
+    };
     return unit == wanted_unit && std::ranges::equal(sources_, sources, {}, state, state);
   }
 
@@ -218,9 +220,9 @@ nn::Module::Tensors ParameterGatherer::Call(int unit, const nn::Module::Tensors&
 std::vector<ParameterGatherer::Source> ParameterGatherer::SourcesOf(int unit) const {
   std::vector<Source> sources;
   for (nn::Parameter* parameter : units_[unit].parameters) {
-    DTensor tensor = parameter->Current();
+    const DTensor tensor = parameter->Current();
     if (!parameter->compute_layout().Holds(tensor.spec())) {
-      sources.push_back({parameter, std::move(tensor)});
+      sources.push_back({parameter, tensor, tensor.state().writes});
     }
   }
   return sources;

@@ -39,6 +39,7 @@ class ParameterGatherer : public std::enable_shared_from_this<ParameterGatherer>
   struct Source {
     nn::Parameter* parameter;
     DTensor tensor;
+    int64_t writes;
   };
   // One call of a unit. It keeps the shards that the call saw, so that backward gathers the same
   // weights again even if the optimizer has run since.

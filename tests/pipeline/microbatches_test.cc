@@ -65,6 +65,16 @@ TEST_CASE("a mean is over the labels that count, however the loss is written") {
        [](const Values& y, const Values& t) {
          return FlatLoss(Select(y.tensor(), 1, 2), Select(t.tensor(), 1, 2));
        }},
+      {"every other position, after a shift",
+       [](const Values& y, const Values& t) {
+         const auto cut = [](const DTensor& x) { return Slice(Slice(x, 1, 1), 1, 0, kLength, 2); };
+         return FlatLoss(cut(y.tensor()), cut(t.tensor()));
+       }},
+      {"after a look at one row",
+       [](const Values& y, const Values& t) {
+         Select(t.tensor(), 0, 0);
+         return TokenLoss(y, t);
+       }},
       {"for each row",
        [](const Values& y, const Values& t) {
          const int64_t rows = t.tensor().size(0);
@@ -213,6 +223,7 @@ TEST_CASE("copies of a tied weight on one mesh count once in the norm") {
     ExpectValues(GradNorm(copies), {6});
     ExpectValues(GradNorm({copies[1], copies[0]}), {6});
     ExpectValues(GradNorm({copies[1]}), {6});
+    ExpectValues(GradNorm({{"a", copies[0].second}, {"b", copies[1].second}}), {6});
   });
 }
 

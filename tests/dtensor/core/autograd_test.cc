@@ -257,6 +257,18 @@ TEST_CASE("a recomputed function may add to a running sum that needs a gradient"
   });
 }
 
+TEST_CASE("a hook that a recomputed function adds to its input runs once") {
+  OnMesh("x=2", [](World& world, const DeviceMesh& mesh) {
+    const DTensor x = Leaf(world, mesh, {1, 2}, Shard(0));
+    const auto block = [](const Tensors& in) {
+      in[0].AddHook([](const DTensor& grad) { return grad * 2; });
+      return Tensors{in[0] * in[0]};
+    };
+    Sum(Recompute(block, {x * 3})[0]).Backward();
+    ExpectValues(x.grad(), {36, 72});
+  });
+}
+
 TEST_CASE("a leaf that is frozen for a while keeps its gradient and its hooks") {
   OnMesh("x=2", [](World& world, const DeviceMesh& mesh) {
     const DTensor x = Leaf(world, mesh, {1, 2}, Shard(0));

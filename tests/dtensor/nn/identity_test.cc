@@ -87,6 +87,20 @@ TEST_CASE("a module that only one rank holds leaves the others' replicas alike")
   }
 }
 
+TEST_CASE("a shared module takes a number that no rank has given away") {
+  OnWorld(3, [](World& world) {
+    const DeviceMesh here({{"tp", 1}}, {world.rank()});
+    // Rank 1 keeps only the second number, and rank 2 only the first.
+    std::optional<Sample> own[2];
+    for (auto& sample : own) sample.emplace(world, here);
+    const std::vector<Numbers> taken = {own[0]->weights, own[1]->weights};
+    if (world.rank() != 2) own[0].reset();
+    if (world.rank() != 1) own[1].reset();
+    const Sample shared(world, {{"tp", 3}});
+    Expect(shared.weights != taken[0] && shared.weights != taken[1]);
+  });
+}
+
 TEST_CASE("layers that are initialised before they get a parent start differently") {
   OnWorld(1, [](World& world) {
     nn::Sequential parent;

@@ -389,6 +389,47 @@ TEST_CASE("the gradient of an f16 parameter is summed before it is narrowed") {
   });
 }
 
+// It runs `between` after its first layer, when the second has been gathered ahead.
+class Interrupted : public Chain {
+ public:
+  Interrupted() : Chain(2, 2) {}
+  std::function<void()> between;
+
+ protected:
+  Tensors Forward(const Tensors& inputs) override {
+    const Tensors hidden = (*children()[0])(inputs);
+    between();
+    return (*children()[1])(hidden);
+  }
+};
+
+TEST_CASE("a write to a parameter during a call is seen or refused, and never lost") {
+  for (const bool tied : {false, true}) {
+    OnRanks(2, [&](World& world) {
+      const DeviceMesh mesh{{"fsdp", 2}};
+      Interrupted chain;
+      if (tied) chain.weight(1).TieTo(chain.weight(0));
+      chain.Bind(world, mesh);
+      FullyShard(chain, "fsdp");
+      const auto fill = [&](int layer, double value) {
+        chain.weight(layer).Fill(Tensor::Full(world.device(), {2, 2}, value, DType::kF32));
+      };
+      fill(0, 1);
+      fill(1, 1);
+      const NoGradScope no_grad(world);
+      const auto run = [&] { return Mean(chain(Ones(world, mesh, {2, 2}, {Shard(0)}))).Item(); };
+      chain.between = [&] { fill(1, 3); };
+      if (tied) return ExpectError(run, {"0.weight was written after"});
+      ExpectEq(run(), 12);
+      chain.between = [&] {
+        DTensor copy = *chain.weight(1);
+        copy *= 2;
+      };
+      ExpectError(run, {"would be lost", "value()"});
+    });
+  }
+}
+
 // It reads its children's weights, and never calls them.
 class Reading : public Chain {
  public:
