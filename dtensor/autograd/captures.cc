@@ -47,7 +47,7 @@ void Captures::AddTensor(const DTensor& tensor) {
 }
 
 void Captures::AddHandle(const std::shared_ptr<DTensor>& handle) {
-  const DTensor tensor = *handle;
+  const DTensor& tensor = *handle;
   if ((tensor.defined() && IsOwn(tensor)) || !seen_.insert(handle.get()).second) return;
   if (outer_ != nullptr) outer_->AddHandle(handle);
   SavedTensor saved;
