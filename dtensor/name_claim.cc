@@ -1,28 +1,17 @@
 #include "weft/dtensor/name_claim.h"
 
-#include <absl/strings/str_split.h>
-
 #include <string>
 
 #include "weft/base/error.h"
 #include "weft/dtensor/context.h"
+#include "weft/io/json.h"
 
 namespace weft::internal {
 namespace {
 
 constexpr std::string_view kTag = "weft.names";
 
-// A rank's message has a line for each claim: its number, and then the others that its name has.
-std::vector<std::vector<int>> ParseLines(std::string_view text) {
-  std::vector<std::vector<int>> lines;
-  for (const std::string_view line : absl::StrSplit(text, '\n', absl::SkipEmpty())) {
-    std::vector<int>& numbers = lines.emplace_back();
-    for (const std::string_view word : absl::StrSplit(line, ' ')) {
-      numbers.push_back(std::stoi(std::string(word)));
-    }
-  }
-  return lines;
-}
+Json Parse(std::string message) { return Json::Parse(std::move(message), "a rank's message"); }
 
 }  // namespace
 
@@ -49,13 +38,14 @@ uint64_t NameClaim::Key(std::string_view name) const {
 void NameClaim::Agree(World& world, const DeviceMesh& mesh, std::span<NameClaim* const> claims) {
   Context& context = Context::Of(world);
   if (!mesh.Contains(context.rank()) || context.is_dry_run()) return;
-  std::string message;
-  for (const NameClaim* claim : claims) message += claim->Describe();
+  Json own = Json::Array();
+  for (const NameClaim* claim : claims) own.Push(Json(claim->NumbersInUse()));
+  const std::string message = own.Dump();
   const int first = mesh.ranks().front();
   if (context.rank() != first) {
     world.host().Send(first, kTag, message);
-    const auto numbers = ParseLines(world.host().Receive(first, kTag));
-    for (size_t i = 0; i < claims.size(); ++i) claims[i]->Renumber(numbers[i][0]);
+    const Json numbers = Parse(world.host().Receive(first, kTag));
+    for (size_t i = 0; i < claims.size(); ++i) claims[i]->Renumber(numbers[i].As<int>());
     return;
   }
   std::set<size_t> disputed;
@@ -63,14 +53,15 @@ void NameClaim::Agree(World& world, const DeviceMesh& mesh, std::span<NameClaim*
   for (const int peer : mesh.ranks().subspan(1)) {
     const std::string theirs = world.host().Receive(peer, kTag);
     if (theirs == message) continue;
-    const auto lines = ParseLines(theirs);
-    if (lines.size() != claims.size()) {
+    const Json lists = Parse(theirs);
+    if (lists.size() != claims.size()) {
       Fail("ranks {} and {} bind different modules to {}: they have {} and {} parts", first, peer,
-           mesh, claims.size(), lines.size());
+           mesh, claims.size(), lists.size());
     }
     for (size_t i = 0; i < claims.size(); ++i) {
-      if (lines[i][0] != claims[i]->number()) disputed.insert(i);
-      for (const int number : std::span(lines[i]).subspan(1)) taken.emplace(i, number);
+      const auto numbers = lists[i].As<std::vector<int>>();
+      if (numbers[0] != claims[i]->number()) disputed.insert(i);
+      for (const int number : std::span(numbers).subspan(1)) taken.emplace(i, number);
     }
   }
   for (const size_t i : disputed) {
@@ -83,19 +74,20 @@ void NameClaim::Agree(World& world, const DeviceMesh& mesh, std::span<NameClaim*
     }
     claim.Renumber(free);
   }
-  message.clear();
-  for (const NameClaim* claim : claims) message += fmt::format("{}\n", claim->number());
-  for (const int peer : mesh.ranks().subspan(1)) world.host().Send(peer, kTag, message);
+  Json agreed = Json::Array();
+  for (const NameClaim* claim : claims) agreed.Push(claim->number());
+  const std::string answer = agreed.Dump();
+  for (const int peer : mesh.ranks().subspan(1)) world.host().Send(peer, kTag, answer);
 }
 
-std::string NameClaim::Describe() const {
+std::vector<int> NameClaim::NumbersInUse() const {
   const auto [hash, own] = *held_.back();
-  std::string line = std::to_string(own);
+  std::vector<int> numbers = {own};
   for (auto other = registry_->lower_bound({hash, 0});
        other != registry_->end() && other->first == hash; ++other) {
-    if (other != held_.back()) line += fmt::format(" {}", other->second);
+    if (other != held_.back()) numbers.push_back(other->second);
   }
-  return line + '\n';
+  return numbers;
 }
 
 void NameClaim::Renumber(int number) {

@@ -4,7 +4,6 @@
 #include <memory>
 #include <set>
 #include <span>
-#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -40,7 +39,8 @@ class NameClaim {
   static void Agree(World& world, const DeviceMesh& mesh, std::span<NameClaim* const> claims);
 
  private:
-  std::string Describe() const;
+  // Its own, and then the others that its name has on this rank.
+  std::vector<int> NumbersInUse() const;
   void Renumber(int number);
   void ReleaseAll();
 

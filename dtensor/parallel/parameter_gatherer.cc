@@ -8,6 +8,7 @@
 #include "weft/base/error.h"
 #include "weft/dtensor/autograd/node.h"
 #include "weft/dtensor/context.h"
+#include "weft/dtensor/ops/row_statistics.h"
 #include "weft/dtensor/reshard.h"
 
 namespace weft::internal {
@@ -30,10 +31,6 @@ PendingReshard StartScatter(const DTensor& whole, Spec stored) {
   if (reduces || scattered == grad.spec() || !grad.has_local()) return {grad, scattered};
   // The shard is a view, which would keep the whole gradient alive.
   return {Context::Of(grad).Make(scattered, Reshard(grad, scattered).local().Clone()), scattered};
-}
-
-DTensor Narrowed(const DTensor& grad, DType dtype) {
-  return grad.dtype() == dtype ? grad : CastShard(Reshard(grad, grad.spec().Reduced()), dtype);
 }
 
 // A module has written to the tensor that stood for `stored`.
