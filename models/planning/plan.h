@@ -4,10 +4,10 @@
 #include <functional>
 #include <vector>
 
-#include "weft/dtensor/cost/forecast.h"
 #include "weft/models/planning/idle_ranks.h"
 #include "weft/models/planning/job.h"
 #include "weft/models/planning/rank_summary.h"
+#include "weft/trace/forecast.h"
 
 namespace weft::internal {
 

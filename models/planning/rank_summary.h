@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "weft/dtensor/cost/forecast.h"
+#include "weft/trace/forecast.h"
 
 namespace weft::internal {
 

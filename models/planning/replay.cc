@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "weft/comm/communicator.h"
-#include "weft/dtensor/cost/event_costs.h"
 #include "weft/models/planning/plan.h"
 #include "weft/pipeline/schedule/simulator.h"
+#include "weft/trace/event_costs.h"
 
 namespace weft::internal {
 namespace {

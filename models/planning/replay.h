@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <span>
 
-#include "weft/dtensor/cost/cluster.h"
 #include "weft/models/planning/job.h"
+#include "weft/trace/cluster.h"
 
 // A quick stand-in for the dry run of a training job, good enough to put candidates in order: the
 // layers are traced once, and replayed for every block, microbatch and schedule.

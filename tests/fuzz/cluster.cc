@@ -1,6 +1,6 @@
 // An accepted cluster file must read back from its own text.
 
-#include "weft/dtensor/cost/cluster.h"
+#include "weft/trace/cluster.h"
 
 #include "weft/tests/fuzz/fuzz_target.h"
 

@@ -4,10 +4,10 @@
 #include <string>
 
 #include "weft/base/error.h"
-#include "weft/dtensor/cost/measure.h"
 #include "weft/io/file.h"
 #include "weft/tools/cli/commands.h"
 #include "weft/tools/cli/run_options.h"
+#include "weft/trace/measure.h"
 
 namespace weft::cli {
 namespace {

@@ -6,12 +6,12 @@
 #include <utility>
 
 #include "weft/base/error.h"
-#include "weft/dtensor/cost/chrome_trace.h"
 #include "weft/io/file.h"
 #include "weft/tools/cli/commands.h"
 #include "weft/tools/cli/plan_page.h"
 #include "weft/tools/cli/plan_report.h"
 #include "weft/tools/cli/run_options.h"
+#include "weft/trace/chrome_trace.h"
 
 namespace weft::cli {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "weft/dtensor/cost/chrome_trace.h"
 #include "weft/tools/cli/report_error.h"
 #include "weft/tools/cli/standard_streams.h"
+#include "weft/trace/chrome_trace.h"
 
 namespace weft::cli {
 namespace {

@@ -1,4 +1,4 @@
-#include "weft/dtensor/cost/measure.h"
+#include "weft/trace/measure.h"
 
 #include <algorithm>
 #include <chrono>

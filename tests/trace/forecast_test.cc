@@ -1,3 +1,5 @@
+#include "weft/trace/forecast.h"
+
 #include <absl/strings/str_replace.h>
 
 #include <catch2/catch_approx.hpp>
@@ -5,12 +7,11 @@
 #include <string>
 #include <vector>
 
-#include "weft/dtensor/cost/chrome_trace.h"
-#include "weft/dtensor/cost/cluster.h"
-#include "weft/dtensor/cost/event_costs.h"
-#include "weft/dtensor/cost/forecast.h"
 #include "weft/io/json.h"
 #include "weft/tests/support/expect.h"
+#include "weft/trace/chrome_trace.h"
+#include "weft/trace/cluster.h"
+#include "weft/trace/event_costs.h"
 
 namespace weft {
 namespace {

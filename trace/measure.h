@@ -1,7 +1,7 @@
 #pragma once
 
 #include "weft/comm/world.h"
-#include "weft/dtensor/cost/cluster.h"
+#include "weft/trace/cluster.h"
 
 namespace weft {
 

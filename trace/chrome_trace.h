@@ -3,8 +3,8 @@
 #include <functional>
 #include <string_view>
 
-#include "weft/dtensor/cost/forecast.h"
 #include "weft/kernels/trace.h"
+#include "weft/trace/forecast.h"
 
 namespace weft {
 

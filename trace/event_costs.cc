@@ -1,4 +1,4 @@
-#include "weft/dtensor/cost/event_costs.h"
+#include "weft/trace/event_costs.h"
 
 #include <algorithm>
 #include <cmath>

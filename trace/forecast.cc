@@ -1,4 +1,4 @@
-#include "weft/dtensor/cost/forecast.h"
+#include "weft/trace/forecast.h"
 
 #include <algorithm>
 #include <deque>
@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "weft/base/error.h"
-#include "weft/dtensor/cost/event_costs.h"
+#include "weft/trace/event_costs.h"
 
 namespace weft {
 namespace {

@@ -1,4 +1,4 @@
-#include "weft/dtensor/cost/chrome_trace.h"
+#include "weft/trace/chrome_trace.h"
 
 #include <fmt/format.h>
 

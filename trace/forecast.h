@@ -3,8 +3,8 @@
 #include <string_view>
 #include <vector>
 
-#include "weft/dtensor/cost/cluster.h"
 #include "weft/kernels/trace.h"
+#include "weft/trace/cluster.h"
 
 namespace weft {
 

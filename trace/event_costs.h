@@ -4,8 +4,8 @@
 #include <span>
 #include <string_view>
 
-#include "weft/dtensor/cost/cluster.h"
 #include "weft/kernels/trace.h"
+#include "weft/trace/cluster.h"
 
 // How long one kernel or collective takes on its own.
 namespace weft::internal {

@@ -1,4 +1,4 @@
-#include "weft/dtensor/cost/cluster.h"
+#include "weft/trace/cluster.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_join.h>
