@@ -9,6 +9,7 @@ dependencies:
   - dlpack=1.3
   - fmt=12.2.0
   - libabseil=20260107.1
+  - libboost-headers=1.91.0
   - libcurl=8.23.0
   - libhwy=1.4.0
   - nlohmann_json=3.12.0
@@ -16,3 +17,4 @@ dependencies:
   - openmpi=5.0.11
   - openssl=3.6.5
   - pcre2=10.47
+  - simdutf=8.2.0

@@ -2,8 +2,7 @@
 
 #include <absl/hash/hash.h>
 
-#include <tuple>
-#include <type_traits>
+#include <boost/pfr/core.hpp>
 
 namespace weft {
 
@@ -23,50 +22,7 @@ struct Runtime {
   }
 };
 
-// The fields of an op's struct, found by the compiler so that none can be left out of a key.
 namespace internal {
-
-struct AnyField {
-  template <typename T>
-  operator T() const;
-};
-
-template <typename Op, typename... Fields>
-constexpr int CountFields() {
-  if constexpr (requires { Op{Fields{}..., AnyField{}}; }) {
-    return CountFields<Op, Fields..., AnyField>();
-  } else {
-    return sizeof...(Fields);
-  }
-}
-
-template <typename Op>
-auto TieFields(Op& op) {
-  static_assert(std::is_aggregate_v<Op>, "an op is a struct with public fields");
-  constexpr int kCount = CountFields<std::remove_const_t<Op>>();
-  static_assert(kCount <= 6, "an op has at most 6 fields; group some in a hashable struct");
-  if constexpr (kCount == 0) {
-    return std::tie();
-  } else if constexpr (kCount == 1) {
-    auto& [a] = op;
-    return std::tie(a);
-  } else if constexpr (kCount == 2) {
-    auto& [a, b] = op;
-    return std::tie(a, b);
-  } else if constexpr (kCount == 3) {
-    auto& [a, b, c] = op;
-    return std::tie(a, b, c);
-  } else if constexpr (kCount == 4) {
-    auto& [a, b, c, d] = op;
-    return std::tie(a, b, c, d);
-  } else if constexpr (kCount == 5) {
-    auto& [a, b, c, d, e] = op;
-    return std::tie(a, b, c, d, e);
-  } else {
-    auto& [a, b, c, d, e, f] = op;
-    return std::tie(a, b, c, d, e, f);
-  }
-}
 
 template <typename T>
 void ResetIfRuntime(T&) {}
@@ -78,7 +34,7 @@ void ResetIfRuntime(Runtime<T>& field) {
 // `op` with its Runtime fields at their defaults.
 template <typename Op>
 Op KeyOf(Op op) {
-  std::apply([](auto&... fields) { (ResetIfRuntime(fields), ...); }, TieFields(op));
+  boost::pfr::for_each_field(op, [](auto& field) { ResetIfRuntime(field); });
   return op;
 }
 

@@ -148,7 +148,9 @@ constexpr OpType MakeOpType() {
       return Typed(op)->name();
     }
   };
-  type.same_key = [](Erased a, Erased b) { return TieFields(*Typed(a)) == TieFields(*Typed(b)); };
+  type.same_key = [](Erased a, Erased b) {
+    return boost::pfr::structure_tie(*Typed(a)) == boost::pfr::structure_tie(*Typed(b));
+  };
   type.copy = [](Erased op, bool key_only) -> std::shared_ptr<const void> {
     return std::make_shared<Op>(key_only ? KeyOf(*Typed(op)) : *Typed(op));
   };
@@ -180,7 +182,8 @@ inline constexpr OpType kOpType = MakeOpType<Op>();
 
 struct OpRef {
   template <typename Op>
-  explicit OpRef(const Op& op) : type(&kOpType<Op>), op(&op), hash(absl::HashOf(TieFields(op))) {}
+  explicit OpRef(const Op& op)
+      : type(&kOpType<Op>), op(&op), hash(absl::HashOf(boost::pfr::structure_tie(op))) {}
 
   const OpType* type;
   const void* op;

@@ -112,10 +112,9 @@ struct EveryKindOfField {
 };
 
 TEST_CASE("every field of an op is in its key, apart from run-time ones") {
-  using internal::TieFields;
   const EveryKindOfField op = {1, {2}, "c", {4}};
   const auto same = [&](const EveryKindOfField& other) {
-    return TieFields(op) == TieFields(other);
+    return boost::pfr::structure_tie(op) == boost::pfr::structure_tie(other);
   };
   CHECK(same({1, {2}, "c", {5}}));
   CHECK_FALSE(same({0, {2}, "c", {4}}));
