@@ -1,180 +1,127 @@
 #include "weft/io/json.h"
 
-#include <absl/container/flat_hash_map.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_replace.h>
+#include <absl/strings/strip.h>
 
-#include <algorithm>
 #include <cmath>
 
 #include "weft/base/error.h"
+#include "weft/io/json_tree.h"
 #include "weft/io/utf8.h"
 
 namespace weft::internal {
 namespace {
 
-// Objects with more members than this get a hash index.
-constexpr size_t kSearchedLinearly = 8;
-
-void DumpString(std::string_view text, std::string& out) {
-  constexpr std::string_view kEscaped = "\"\\\n\r\t";
-  constexpr std::string_view kEscapes = "\"\\nrt";
-  out += '"';
-  for (const char c : ReplaceInvalidUtf8(text)) {
-    if (const size_t i = kEscaped.find(c); i != std::string_view::npos) {
-      out += {'\\', kEscapes[i]};
-    } else if (static_cast<uint8_t>(c) < 0x20) {
-      out += fmt::format("\\u{:04x}", static_cast<int>(c));
-    } else {
-      out += c;
-    }
-  }
-  out += '"';
+const JsonTree::object_t& MembersOf(const JsonTree& object) {
+  return object.get_ref<const JsonTree::object_t&>();
 }
 
-std::string DumpDouble(double value) {
-  if (!std::isfinite(value)) return "null";
-  const std::string text = fmt::format("{}", value);
-  return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
-}
-
-void DumpValue(const Json& value, int indent, int depth, std::string& out);
-
-void DumpChildren(const Json& value, int indent, int depth, std::string& out) {
-  const auto new_line = [&](int level) {
-    if (indent > 0) out.append(1, '\n').append(static_cast<size_t>(indent) * level, ' ');
-  };
-  out += value.is_array() ? '[' : '{';
-  for (size_t i = 0; i < value.size(); ++i) {
-    if (i > 0) out += indent > 0 ? "," : ", ";
-    new_line(depth + 1);
-    if (value.is_object()) {
-      DumpString(value.members()[i].first, out);
-      out += ": ";
-    }
-    DumpValue(value.is_array() ? value[i] : value.members()[i].second, indent, depth + 1, out);
+// Returns the keys and indices that lead from `tree` to `target`, such as ".rope.factors[2]".
+// Searching when a message needs them costs less than keeping them for every value.
+std::optional<std::string> PathTo(const JsonTree* target, const JsonTree& tree) {
+  if (&tree == target) return "";
+  for (size_t i = 0; tree.is_structured() && i < tree.size(); ++i) {
+    const auto rest = PathTo(target, tree.is_array() ? tree[i] : MembersOf(tree)[i].second);
+    if (!rest) continue;
+    if (tree.is_array()) return fmt::format("[{}]{}", i, *rest);
+    const std::string& key = MembersOf(tree)[i].first;
+    const bool is_plain = !key.empty() && Quoted(key).size() == key.size() + 2;
+    return (is_plain ? "." + key : "[" + Quoted(key) + "]") + *rest;
   }
-  if (value.size() > 0) new_line(depth);
-  out += value.is_array() ? ']' : '}';
-}
-
-void DumpValue(const Json& value, int indent, int depth, std::string& out) {
-  switch (value.kind()) {
-    case Json::Kind::kNull:
-      out += "null";
-      break;
-    case Json::Kind::kBool:
-      out += value.AsBool() ? "true" : "false";
-      break;
-    case Json::Kind::kInt:
-      out += std::to_string(value.AsInt());
-      break;
-    case Json::Kind::kDouble:
-      out += DumpDouble(value.AsDouble());
-      break;
-    case Json::Kind::kNonFinite:
-      out += value.Describe();
-      break;
-    case Json::Kind::kString:
-      DumpString(value.AsString(), out);
-      break;
-    case Json::Kind::kArray:
-    case Json::Kind::kObject:
-      DumpChildren(value, indent, depth, out);
-  }
+  return std::nullopt;
 }
 
 }  // namespace
 
-struct Json::Children {
-  std::vector<Json> items;
-  std::vector<Member> members;
-  absl::flat_hash_map<std::string, size_t> index;
+Json::Json() : Json(Own(nullptr)) {}
+Json::Json(std::string value) : Json(Own(std::move(value))) {}
+Json::Json(std::shared_ptr<Document> document, const JsonTree* value)
+    : document_(std::move(document)), value_(value) {}
+Json Json::Array() { return Own(JsonTree::value_t::array); }
+Json Json::Object() { return Own(JsonTree::value_t::object); }
 
-  // The position of a member, or members.size().
-  size_t PositionOf(std::string_view key) const {
-    if (index.empty()) return std::ranges::find(members, key, &Member::first) - members.begin();
-    const auto found = index.find(key);
-    return found == index.end() ? members.size() : found->second;
-  }
-};
+template <typename T>
+Json Json::Scalar(T value) {
+  return Own(value);
+}
+template Json Json::Scalar(bool);
+template Json Json::Scalar(int64_t);
+template Json Json::Scalar(double);
 
-Json::Json() = default;
-Json::Json(std::string value) : kind_(Kind::kString), string_(std::move(value)) {}
-Json::Json(const Json&) = default;
-Json::Json(Json&&) noexcept = default;
-Json& Json::operator=(Json&&) noexcept = default;
-Json::~Json() = default;
-
-// Through a copy, since `other` may be one of this value's children.
-Json& Json::operator=(const Json& other) { return *this = Json(other); }
-
-Json Json::Array() {
-  Json array;
-  array.kind_ = Kind::kArray;
-  array.children_ = std::make_shared<Children>();
-  return array;
+Json Json::Own(JsonTree tree, std::string_view source) {
+  const auto document = std::make_shared<Document>(Document{std::move(tree), std::string(source)});
+  return {document, &document->root};
 }
 
-Json Json::Object() {
-  Json object = Array();
-  object.kind_ = Kind::kObject;
-  return object;
-}
-
-const Json::Children& Json::ChildrenOf(Kind kind) const {
-  if (kind_ != kind) {
-    Refuse(fmt::format("must be {}, not {}", kind == Kind::kArray ? "a list" : "an object",
-                       Describe()));
-  }
-  return *children_;
-}
-
-Json::Children& Json::MutableChildrenOf(Kind kind) {
-  const Children& children = ChildrenOf(kind);
-  if (children_.use_count() > 1) children_ = std::make_shared<Children>(children);
-  return *children_;
+JsonTree& Json::Mutable() {
+  const bool is_root = value_ == &document_->root;
+  if (!is_root || document_.use_count() > 1) *this = Own(*value_, is_root ? document_->source : "");
+  return document_->root;
 }
 
 Json& Json::Set(std::string_view key, Json value) & {
-  Children& children = MutableChildrenOf(Kind::kObject);
-  std::vector<Member>& members = children.members;
-  if (const size_t position = children.PositionOf(key); position < members.size()) {
-    members[position].second = std::move(value);
-    return *this;
-  }
-  members.emplace_back(key, std::move(value));
-  if (members.size() > kSearchedLinearly) {
-    for (size_t i = children.index.size(); i < members.size(); ++i) {
-      children.index.emplace(members[i].first, i);
-    }
-  }
+  RequireObject();
+  JsonTree member = std::move(value.Mutable());
+  Mutable().get_ref<JsonTree::object_t&>().FindOrAdd(key) = std::move(member);
   return *this;
 }
 
 Json& Json::Push(Json value) & {
-  MutableChildrenOf(Kind::kArray).items.push_back(std::move(value));
+  RequireArray();
+  JsonTree item = std::move(value.Mutable());
+  Mutable().push_back(std::move(item));
   return *this;
 }
 
+Json Json::Set(std::string_view key, Json value) && {
+  return std::move(Set(key, std::move(value)));
+}
+Json Json::Push(Json value) && { return std::move(Push(std::move(value))); }
+
 std::string Json::Dump(int indent) const {
-  std::string out;
-  DumpValue(*this, indent, 0, out);
-  return out;
+  // Each value ends a line of this text and no string holds a line break, so the replacements
+  // below cannot touch a string.
+  std::string text = value_->dump(indent, ' ', false, JsonTree::error_handler_t::replace) + '\n';
+  for (uint64_t code = kFirstNonFiniteCode; const std::string_view word : kNonFiniteWords) {
+    for (const char* end : {"\n", ",\n"}) {
+      absl::StrReplaceAll({{absl::StrCat(code, end), absl::StrCat(word, end)}}, &text);
+    }
+    ++code;
+  }
+  text.pop_back();
+  return indent > 0 ? text : absl::StrReplaceAll(text, {{",\n", ", "}, {"\n", ""}});
+}
+
+bool Json::is_null() const { return value_->is_null(); }
+bool Json::is_number() const { return value_->is_number() && !value_->is_number_unsigned(); }
+bool Json::is_string() const { return value_->is_string(); }
+bool Json::is_array() const { return value_->is_array(); }
+bool Json::is_object() const { return value_->is_object(); }
+
+const JsonTree& Json::RequireArray() const {
+  if (!is_array()) Refuse(fmt::format("must be a list, not {}", Describe()));
+  return *value_;
+}
+
+const JsonTree& Json::RequireObject() const {
+  if (!is_object()) Refuse(fmt::format("must be an object, not {}", Describe()));
+  return *value_;
 }
 
 bool Json::AsBool() const {
-  if (!is_bool()) Refuse(fmt::format("must be true or false, not {}", Describe()));
-  return number_.integer != 0;
+  if (!value_->is_boolean()) Refuse(fmt::format("must be true or false, not {}", Describe()));
+  return value_->get<bool>();
 }
 
 int64_t Json::AsInt(int64_t min, int64_t max) const {
-  const bool is_whole = kind_ == Kind::kDouble && std::trunc(number_.real) == number_.real;
-  if (kind_ != Kind::kInt && !is_whole) {
+  if (!is_number() || std::trunc(AsDouble()) != AsDouble()) {
     Refuse(fmt::format("must be an integer, not {}", Describe()));
   }
-  if (is_whole && std::abs(number_.real) >= 0x1p63) {
+  if (value_->is_number_float() && std::abs(AsDouble()) >= 0x1p63) {
     Refuse(fmt::format("is {}, too large for an integer", Describe()));
   }
-  const int64_t value = is_whole ? static_cast<int64_t>(number_.real) : number_.integer;
+  const auto value = value_->get<int64_t>();
   if (value < min) Refuse(fmt::format("must be at least {}, not {}", min, value));
   if (value > max) Refuse(fmt::format("must be at most {}, not {}", max, value));
   return value;
@@ -182,74 +129,73 @@ int64_t Json::AsInt(int64_t min, int64_t max) const {
 
 double Json::AsDouble() const {
   if (!is_number()) Refuse(fmt::format("must be a number, not {}", Describe()));
-  return kind_ == Kind::kInt ? static_cast<double>(number_.integer) : number_.real;
+  return value_->get<double>();
 }
 
 const std::string& Json::AsString() const {
   if (!is_string()) Refuse(fmt::format("must be a string, not {}", Describe()));
-  return string_;
+  return value_->get_ref<const std::string&>();
 }
 
 Dims Json::AsDims() const {
-  if (items().size() > kMaxDims) {
+  if (RequireArray().size() > kMaxDims) {
     Refuse(fmt::format("has {} dims, and the limit is {}", size(), kMaxDims));
   }
   Dims dims;
-  for (const Json& item : items()) dims.push_back(item.AsInt());
+  for (size_t i = 0; i < size(); ++i) dims.push_back((*this)[i].AsInt());
   return dims;
 }
 
-std::span<const Json> Json::items() const { return ChildrenOf(Kind::kArray).items; }
+std::vector<Json> Json::items() const {
+  std::vector<Json> items;
+  items.reserve(RequireArray().size());
+  for (const JsonTree& item : *value_) items.push_back(Json(document_, &item));
+  return items;
+}
 
-std::span<const Json::Member> Json::members() const { return ChildrenOf(Kind::kObject).members; }
+std::vector<Json::Member> Json::members() const {
+  std::vector<Member> members;
+  members.reserve(RequireObject().size());
+  for (const auto& [key, value] : MembersOf(*value_)) {
+    members.emplace_back(key, Json(document_, &value));
+  }
+  return members;
+}
 
-size_t Json::size() const { return is_object() ? members().size() : items().size(); }
+size_t Json::size() const { return is_object() ? value_->size() : RequireArray().size(); }
 
-const Json& Json::operator[](size_t index) const {
-  if (index >= items().size()) {
+Json Json::operator[](size_t index) const {
+  if (index >= RequireArray().size()) {
     Refuse(fmt::format("must have at least {} items, not {}", index + 1, size()));
   }
-  return items()[index];
+  return {document_, &(*value_)[index]};
 }
 
-const Json* Json::Lookup(std::string_view key) const {
-  const Children& children = ChildrenOf(Kind::kObject);
-  const size_t position = children.PositionOf(key);
-  return position < children.members.size() ? &children.members[position].second : nullptr;
-}
-
-const Json& Json::operator[](std::string_view key) const {
-  const Json* value = Lookup(key);
+Json Json::operator[](std::string_view key) const {
+  const JsonTree* value = MembersOf(RequireObject()).Find(key);
   if (value == nullptr) Refuse(fmt::format("lacks the key {}", Quoted(key)));
-  return *value;
+  return {document_, value};
 }
 
-const Json* Json::Find(std::string_view key) const {
-  const Json* value = Lookup(key);
-  return value != nullptr && !value->is_null() ? value : nullptr;
+std::optional<Json> Json::Find(std::string_view key) const {
+  const JsonTree* value = MembersOf(RequireObject()).Find(key);
+  if (value == nullptr || value->is_null()) return std::nullopt;
+  return Json(document_, value);
 }
 
-void Json::Refuse(std::string_view complaint) const { Fail("{} {}", Where(), complaint); }
+void Json::Refuse(std::string_view complaint) const {
+  if (document_->source.empty()) Fail("a JSON value {}", complaint);
+  const std::string path = PathTo(value_, document_->root).value_or("");
+  Fail("{}{}{} {}", document_->source, path.empty() ? "" : ": ", absl::StripPrefix(path, "."),
+       complaint);
+}
 
 std::string Json::Describe() const {
   if (is_array()) return "a list";
   if (is_object()) return "an object";
-  if (kind_ == Kind::kNonFinite) return string_;
-  return is_string() ? Quoted(string_) : Dump();
+  return is_string() ? Quoted(AsString()) : Dump();
 }
 
-bool operator==(const Json& a, const Json& b) {
-  if (a.is_number() && b.is_number() && a.kind_ != b.kind_) return a.AsDouble() == b.AsDouble();
-  if (a.kind_ != b.kind_) return false;
-  if (a.is_array()) return std::ranges::equal(a.items(), b.items());
-  if (a.is_object()) {
-    return a.size() == b.size() && std::ranges::all_of(a.members(), [&](const auto& member) {
-             const Json* other = b.Lookup(member.first);
-             return other != nullptr && *other == member.second;
-           });
-  }
-  if (a.kind_ == Json::Kind::kDouble) return a.number_.real == b.number_.real;
-  return a.number_.integer == b.number_.integer && a.string_ == b.string_;
-}
+bool operator==(const Json& a, const Json& b) { return *a.value_ == *b.value_; }
 
 }  // namespace weft::internal

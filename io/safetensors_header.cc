@@ -46,7 +46,7 @@ constexpr FileDType kFileDTypes[] = {
 };
 
 SafetensorsEntry ParseEntry(const std::string& name, const Json& json) {
-  const Json& dtype = json["dtype"];
+  const Json dtype = json["dtype"];
   const auto* type = std::ranges::find(kFileDTypes, dtype.AsString(), &FileDType::name);
   if (type == std::end(kFileDTypes)) {
     dtype.Refuse(fmt::format("is {}, which is no safetensors dtype", dtype.Describe()));
@@ -57,8 +57,8 @@ SafetensorsEntry ParseEntry(const std::string& name, const Json& json) {
   } catch (const Error& error) {
     json["shape"].Refuse(fmt::format("is impossible: {}", error.what()));
   }
-  const Json& offsets = json["data_offsets"];
-  if (offsets.items().size() != 2) offsets.Refuse("must be [begin, end]");
+  const Json offsets = json["data_offsets"];
+  if (!offsets.is_array() || offsets.size() != 2) offsets.Refuse("must be [begin, end]");
   const int64_t begin = offsets[0].AsInt(0);
   const int64_t bytes = offsets[1].AsInt(begin) - begin;
   const int64_t bits = shape.product() * type->bits;  // CheckShape leaves room for this.

@@ -1,50 +1,27 @@
 #include "weft/io/utf8.h"
 
 #include <fmt/format.h>
+#include <simdutf.h>
 
-#include <cstdint>
+#include <algorithm>
 
 namespace weft::internal {
+namespace {
 
-Utf8Char FirstUtf8Char(std::string_view text) {
-  using enum Utf8Char::Kind;
-  const auto lead = static_cast<uint8_t>(text[0]);
-  if (lead < 0x80) return {kValid, 1, lead};
-  if (lead < 0xC2 || lead > 0xF4) return {kInvalid, 1, 0};
-  size_t size = 2;
-  if (lead >= 0xE0) size = lead >= 0xF0 ? 4 : 3;
-
-  // The second byte's range rules out overlong forms, surrogates and values past U+10FFFF.
-  uint8_t low = 0x80;
-  uint8_t high = 0xBF;
-  if (lead == 0xE0) low = 0xA0;
-  if (lead == 0xED) high = 0x9F;
-  if (lead == 0xF0) low = 0x90;
-  if (lead == 0xF4) high = 0x8F;
-
-  char32_t code = lead & (0x7FU >> size);
-  for (size_t i = 1; i < size; ++i) {
-    if (i == text.size()) return {kIncomplete, i, 0};
-    const auto byte = static_cast<uint8_t>(text[i]);
-    if (byte < low || byte > high) return {kInvalid, i, 0};
-    code = (code << 6) | (byte & 0x3FU);
-    low = 0x80;
-    high = 0xBF;
+// `text` begins with an invalid sequence. One U+FFFD replaces its "maximal subpart", which is the
+// longest start that continuation bytes could have completed.
+size_t SizeOfMaximalSubpart(std::string_view text) {
+  for (size_t size = std::min<size_t>(3, text.size()); size > 1; --size) {
+    if (FindInvalidUtf8(std::string(text.substr(0, size)) + "\x80\x80") > 0) return size;
   }
-  return {kValid, size, code};
+  return 1;
 }
 
+}  // namespace
+
 size_t FindInvalidUtf8(std::string_view text) {
-  for (size_t at = 0; at < text.size();) {
-    if (static_cast<uint8_t>(text[at]) < 0x80) {
-      ++at;
-      continue;
-    }
-    const Utf8Char next = FirstUtf8Char(text.substr(at));
-    if (next.kind != Utf8Char::Kind::kValid) return at;
-    at += next.size;
-  }
-  return std::string_view::npos;
+  const simdutf::result result = simdutf::validate_utf8_with_errors(text.data(), text.size());
+  return result.is_ok() ? std::string_view::npos : result.count;
 }
 
 std::string ReplaceInvalidUtf8(std::string_view text) {
@@ -53,17 +30,29 @@ std::string ReplaceInvalidUtf8(std::string_view text) {
     const size_t bad = FindInvalidUtf8(text);
     out += text.substr(0, bad);
     if (bad == std::string_view::npos) return out;
-    out += kReplacementCharacter;
-    text.remove_prefix(bad + FirstUtf8Char(text.substr(bad)).size);
+    out += "\uFFFD";
+    text.remove_prefix(bad + SizeOfMaximalSubpart(text.substr(bad)));
   }
 }
 
-void AppendUtf8(char32_t code, std::string& out) {
-  constexpr uint8_t kLeads[] = {0x00, 0xC0, 0xE0, 0xF0};
-  int trailing = 0;
-  for (const char32_t limit : {0x80, 0x800, 0x10000}) trailing += code >= limit ? 1 : 0;
-  out += static_cast<char>(kLeads[trailing] | (code >> (6 * trailing)));
-  while (trailing-- > 0) out += static_cast<char>(0x80 | ((code >> (6 * trailing)) & 0x3F));
+std::string_view TrimPartialUtf8(std::string_view text) {
+  return text.substr(0, simdutf::trim_partial_utf8(text.data(), text.size()));
+}
+
+size_t CountCharacters(std::string_view text) {
+  return simdutf::count_utf8(text.data(), text.size());
+}
+
+std::u32string ToUtf32(std::string_view text) {
+  std::u32string out(text.size(), 0);
+  out.resize(simdutf::convert_utf8_to_utf32(text.data(), text.size(), out.data()));
+  return out;
+}
+
+std::string ToUtf8(std::u32string_view text) {
+  std::string out(4 * text.size(), 0);
+  out.resize(simdutf::convert_utf32_to_utf8(text.data(), text.size(), out.data()));
+  return out;
 }
 
 std::string Quoted(std::string_view text) {

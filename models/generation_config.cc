@@ -5,8 +5,8 @@
 namespace weft::internal {
 
 std::vector<int64_t> GenerationConfig::EndTokens() const {
-  const Json* end = settings_.Find("eos_token_id");
-  if (end == nullptr) return {};
+  const std::optional<Json> end = settings_.Find("eos_token_id");
+  if (!end) return {};
   return end->is_array() ? end->As<std::vector<int64_t>>() : std::vector{end->AsInt()};
 }
 
@@ -14,8 +14,8 @@ void GenerationConfig::CheckSupported(bool sampling) const {
   // `neutral` is the value that changes nothing.
   const auto require = [&](const Json& neutral, std::initializer_list<std::string_view> keys) {
     for (const std::string_view key : keys) {
-      const Json* value = settings_.Find(key);
-      if (value == nullptr || *value == neutral) continue;
+      const std::optional<Json> value = settings_.Find(key);
+      if (!value || *value == neutral) continue;
       value->Refuse(fmt::format(
           "is {}, which weft does not implement; --ignore-generation-config generates without it",
           value->Describe()));

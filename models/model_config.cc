@@ -19,16 +19,16 @@ constexpr int64_t kMaxConfigBytes = 16 << 20;
 constexpr int64_t kMaxBlocks = 4096;
 constexpr int64_t kMaxSize = 1 << 24;  // Of any one dim, so that products of two cannot overflow.
 
-// The member under any of its spellings. Null if there is none.
-const Json* FindAny(const Json& json, std::initializer_list<std::string_view> keys) {
-  const Json* found = nullptr;
+// The member under any of its spellings, if there is one.
+std::optional<Json> FindAny(const Json& json, std::initializer_list<std::string_view> keys) {
+  std::optional<Json> found;
   for (std::string_view key : keys) {
-    const Json* value = json.Find(key);
-    if (value != nullptr && found != nullptr && !(*value == *found)) {
+    const std::optional<Json> value = json.Find(key);
+    if (value && found && !(*value == *found)) {
       value->Refuse(
           fmt::format("is {}, but {} is {}", value->Describe(), *keys.begin(), found->Describe()));
     }
-    if (found == nullptr) found = value;
+    if (!found) found = value;
   }
   return found;
 }
@@ -36,8 +36,8 @@ const Json* FindAny(const Json& json, std::initializer_list<std::string_view> ke
 // Sizes have no defaults: a config that lacks one is more likely damaged than a 7B model.
 int64_t Size(const Json& json, std::initializer_list<std::string_view> keys,
              int64_t max = kMaxSize) {
-  const Json* value = FindAny(json, keys);
-  return (value != nullptr ? *value : json[*keys.begin()]).AsInt(1, max);
+  const std::optional<Json> value = FindAny(json, keys);
+  return (value ? *value : json[*keys.begin()]).AsInt(1, max);
 }
 
 int64_t SizeOr(const Json& json, std::string_view key, int64_t fallback) {
@@ -65,8 +65,8 @@ double Rate(const Json& json, std::string_view key, double fallback) {
 
 // Refuses an option that is present with any but the value that changes nothing.
 void Require(const Json& json, std::string_view key, const Json& neutral) {
-  const Json* value = json.Find(key);
-  if (value == nullptr) return;
+  const std::optional<Json> value = json.Find(key);
+  if (!value) return;
   const bool same = value->is_number() && neutral.is_number()
                         ? value->AsDouble() == neutral.AsDouble()
                         : *value == neutral;
@@ -110,17 +110,17 @@ void ReadGpt2(const Json& json, ModelConfig& config) {
 void ReadRope(const Json& json, ModelConfig& config) {
   config.rope_theta = PositiveOr(json, "rope_theta", 10000);
   // As in transformers, the older key wins unless it is empty.
-  const Json* rope = json.Find("rope_scaling");
-  if (rope == nullptr || rope->members().empty()) rope = json.Find("rope_parameters");
-  if (rope == nullptr) return;
+  std::optional<Json> rope = json.Find("rope_scaling");
+  if (!rope || rope->members().empty()) rope = json.Find("rope_parameters");
+  if (!rope) return;
   for (const auto& [key, value] : rope->members()) {
     if (value.is_object()) RefuseOption(value, "; all blocks have the same rotary positions");
   }
   config.rope_theta = PositiveOr(*rope, "rope_theta", config.rope_theta);
   Require(*rope, "partial_rotary_factor", 1);
-  const Json* type = FindAny(*rope, {"rope_type", "type"});
-  if (type == nullptr) Require(*rope, "factor", 1);
-  if (type == nullptr || type->AsString() == "default") return;
+  const std::optional<Json> type = FindAny(*rope, {"rope_type", "type"});
+  if (!type) Require(*rope, "factor", 1);
+  if (!type || type->AsString() == "default") return;
   if (type->AsString() != "llama3") RefuseOption(*type, "; it has default and llama3");
   constexpr std::string_view kOriginal = "original_max_position_embeddings";
   const ModelConfig::RopeScaling scaling = {
@@ -176,14 +176,14 @@ void RefuseOtherModels(const Json& json) {
     Require(json, key, nullptr);
   }
   Require(json, "num_kv_shared_layers", 0);
-  if (const Json* types = json.Find("layer_types")) {
+  if (const std::optional<Json> types = json.Find("layer_types")) {
     for (const Json& type : types->items()) {
       if (type.AsString() != "full_attention") RefuseOption(type, "; it has full_attention");
     }
   }
   Require(json, "pruned_heads", Json::Object());
   Require(json, "is_causal", true);
-  if (const Json* architectures = json.Find("architectures")) {
+  if (const std::optional<Json> architectures = json.Find("architectures")) {
     for (const Json& name : architectures->items()) {
       if (name.AsString().find("Classification") != std::string::npos ||
           name.AsString().ends_with("QuestionAnswering")) {
@@ -194,8 +194,8 @@ void RefuseOtherModels(const Json& json) {
 }
 
 std::string ReadWeightsFile(const Json& json) {
-  const Json* value = json.Find("transformers_weights");
-  if (value == nullptr) return "";
+  const std::optional<Json> value = json.Find("transformers_weights");
+  if (!value) return "";
   const std::string& file = value->AsString();
   if (!file.ends_with(".safetensors") && !file.ends_with(".safetensors.index.json")) {
     RefuseOption(*value, "; it reads only safetensors weights");
@@ -240,7 +240,7 @@ ModelConfig ModelConfig::Parse(std::string text, std::string_view source) {
   RefuseOtherModels(json);
   config.weights_file = ReadWeightsFile(json);
   config.init_deviation = PositiveOr(json, "initializer_range", 0.02);
-  if (const Json* end = json.Find("eos_token_id")) {
+  if (const std::optional<Json> end = json.Find("eos_token_id")) {
     config.end_tokens =
         end->is_array() ? end->As<std::vector<int64_t>>() : std::vector{end->AsInt()};
   }

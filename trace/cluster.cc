@@ -74,9 +74,9 @@ DType FloatNamed(const std::string& name, const Json& place) {
   place.Refuse(fmt::format("must name f32, bf16, f16 or f64, not {:?}", name));
 }
 
-Cluster::Rates ReadRates(const Json* object) {
+Cluster::Rates ReadRates(const std::optional<Json>& object) {
   Cluster::Rates rates;
-  if (object == nullptr) return rates;
+  if (!object) return rates;
   for (const auto& [key, value] : object->members()) rates[FloatNamed(key, value)] = Rate(value);
   return rates;
 }
@@ -111,21 +111,21 @@ Cluster Cluster::Parse(std::string text, std::string_view source) {
   CheckKeys(json, {"name", "dtype", "memory_bytes", "memory_bandwidth", "peak_flops",
                    "matmul_flops", "attention_flops", "launch_seconds", "gpus_per_node",
                    "inside_node", "between_nodes", "overlap", "sources"});
-  const Json* launch = json.Find("launch_seconds");
-  const Json* dtype = json.Find("dtype");
+  const std::optional<Json> launch = json.Find("launch_seconds");
+  const std::optional<Json> dtype = json.Find("dtype");
   Cluster cluster = {
       .name = json.Get<std::string>("name", std::string(source)),
       .memory_bytes = std::llround(InRange(json["memory_bytes"], 1, 1e18)),
       .memory_bandwidth = Rate(json["memory_bandwidth"]),
-      .peak_flops = ReadRates(&json["peak_flops"]),
+      .peak_flops = ReadRates(json["peak_flops"]),
       .matmul_flops = ReadRates(json.Find("matmul_flops")),
       .attention_flops = ReadRates(json.Find("attention_flops")),
-      .launch_seconds = launch != nullptr ? Seconds(*launch) : 0,
+      .launch_seconds = launch ? Seconds(*launch) : 0,
       .gpus_per_node = static_cast<int>(json["gpus_per_node"].AsInt(1, kMaxGpusPerNode)),
       .inside_node = ReadLink(json["inside_node"]),
       .between_nodes = ReadLink(json["between_nodes"]),
       .overlap = json.Get<bool>("overlap", true),
-      .dtype = dtype != nullptr ? FloatNamed(dtype->AsString(), *dtype) : DType::kF32,
+      .dtype = dtype ? FloatNamed(dtype->AsString(), *dtype) : DType::kF32,
       .sources = json.Get<std::vector<std::string>>("sources", {})};
   // Else a preset's copy with only its peak edited would keep the preset's speed.
   for (const auto& [type, rate] : cluster.matmul_flops) {
@@ -134,7 +134,7 @@ Cluster Cluster::Parse(std::string text, std::string_view source) {
     json["matmul_flops"].Refuse(
         fmt::format("has {:g} for {}, above its peak_flops of {:g}", rate, type, peak->second));
   }
-  if (dtype == nullptr && cluster.peak_flops.size() == 1) {
+  if (!dtype && cluster.peak_flops.size() == 1) {
     cluster.dtype = cluster.peak_flops.begin()->first;
   }
   return cluster;

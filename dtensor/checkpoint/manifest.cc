@@ -1,6 +1,7 @@
 #include "weft/dtensor/checkpoint/manifest.h"
 
 #include <absl/crc/crc32c.h>
+#include <absl/strings/str_replace.h>
 
 #include <set>
 
@@ -15,13 +16,16 @@ namespace {
 constexpr std::string_view kFormat = "weft-checkpoint";
 constexpr std::string_view kChecksumKey = "crc32c";
 
-// Of the other members as compact JSON, so that a change of layout or line ends does not count.
+// The checksum covers the other members printed on one line, so that a change of layout or line
+// ends does not count. The format spells a backspace and a form feed as \u escapes.
 uint32_t ChecksumOf(const Json& manifest) {
   Json rest = Json::Object();
   for (const auto& [key, value] : manifest.members()) {
     if (key != kChecksumKey) rest.Set(key, value);
   }
-  return static_cast<uint32_t>(absl::ComputeCrc32c(rest.Dump()));
+  const std::string text = absl::StrReplaceAll(
+      rest.Dump(), {{R"(\\)", R"(\\)"}, {R"(\b)", R"(\u0008)"}, {R"(\f)", R"(\u000c)"}});
+  return static_cast<uint32_t>(absl::ComputeCrc32c(text));
 }
 
 Manifest::Tensor ParseTensor(const Json& json) {

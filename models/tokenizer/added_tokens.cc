@@ -32,7 +32,7 @@ int32_t AddTokenTo(Vocabulary& vocabulary, const std::string& content, const Jso
 AddedTokens::AddedTokens(const Json& file, const TokenizerSettings& settings,
                          Vocabulary& vocabulary) {
   std::map<std::string, std::pair<int32_t, TokenFlags>> tokens;
-  if (const Json* own = file.Find("added_tokens")) {
+  if (const std::optional<Json> own = file.Find("added_tokens")) {
     for (const Json& token : own->items()) {
       const std::string& content = token["content"].AsString();
       const bool special = token.Get<bool>("special", false);

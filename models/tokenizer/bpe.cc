@@ -116,7 +116,7 @@ Bpe::Bpe(const Json& model, const Vocabulary& vocabulary) {
 }
 
 void Bpe::ReadMerges(const Json& merges, const Vocabulary& vocabulary) {
-  merges_.reserve(merges.items().size());
+  merges_.reserve(merges.size());
   int32_t rank = 0;
   for (const Json& merge : merges.items()) {
     if (merge.is_string() && merge.AsString().starts_with("#version")) continue;

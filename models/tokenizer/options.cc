@@ -22,16 +22,17 @@ void Unsupported(const Json& value) {
                            value.Describe()));
 }
 
+void RequireOff(const std::optional<Json>& value) {
+  if (value && *value != false && *value != 0 && *value != "") Unsupported(*value);
+}
+
 void RequireOff(const Json& section, std::initializer_list<std::string_view> options) {
-  for (const std::string_view option : options) {
-    const Json* value = section.Find(option);
-    if (value != nullptr && *value != false && *value != 0 && *value != "") Unsupported(*value);
-  }
+  for (const std::string_view option : options) RequireOff(section.Find(option));
 }
 
 std::vector<Json> StepsOf(const Json& file, std::string_view section, std::string_view list) {
   std::vector<Json> steps;
-  if (const Json* step = file.Find(section)) Flatten(*step, list, steps);
+  if (const std::optional<Json> step = file.Find(section)) Flatten(*step, list, steps);
   return steps;
 }
 

@@ -18,7 +18,8 @@ inline constexpr size_t kMaxSteps = 16;
 // Refuses an option's value, by its key path.
 [[noreturn]] void Unsupported(const Json& value);
 
-// Refuses each of these options unless it is absent, null, false, 0 or "".
+// These refuse an option unless it is absent, null, false, 0 or "".
+void RequireOff(const std::optional<Json>& value);
 void RequireOff(const Json& section, std::initializer_list<std::string_view> options);
 
 // The steps of a section: none if it is null, and for a "Sequence" those listed under `list`.

@@ -60,8 +60,8 @@ Surroundings ReadPostProcessor(const Json& file, int64_t vocabulary_size) {
 
 // Refuses other kinds of tokenizer before their parts can give a less helpful message.
 void CheckIsByteLevelBpe(const Json& file) {
-  const Json* type = file["model"].Find("type");
-  if (type != nullptr && type->AsString() != "BPE") Unsupported(*type);
+  const std::optional<Json> type = file["model"].Find("type");
+  if (type && type->AsString() != "BPE") Unsupported(*type);
   internal::RequireOff(file["model"], {"byte_fallback", "continuing_subword_prefix", "dropout",
                                        "end_of_word_suffix"});
   for (const Json& step : StepsOf(file, "normalizer", "normalizers")) Unsupported(step["type"]);
@@ -163,15 +163,9 @@ std::string_view Tokenizer::BytesOf(int64_t id, Special special) const {
 
 std::string StreamingDecoder::Push(int64_t id) {
   pending_ += tokenizer_.BytesOf(id, special_);
-  const std::string_view bytes = pending_;
-  size_t settled = 0;
-  while (settled < bytes.size()) {
-    const internal::Utf8Char next = internal::FirstUtf8Char(bytes.substr(settled));
-    if (next.kind == internal::Utf8Char::Kind::kIncomplete) break;
-    settled += next.size;
-  }
-  std::string text = internal::ReplaceInvalidUtf8(bytes.substr(0, settled));
-  pending_.erase(0, settled);
+  const std::string_view settled = internal::TrimPartialUtf8(pending_);
+  std::string text = internal::ReplaceInvalidUtf8(settled);
+  pending_.erase(0, settled.size());
   return text;
 }
 

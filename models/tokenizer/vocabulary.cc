@@ -30,13 +30,9 @@ constexpr Alphabet kAlphabet;
 // A spelling with a character outside the alphabet, as added tokens may have, stands for itself.
 std::string BytesSpelledBy(std::string_view spelling) {
   std::string bytes;
-  for (std::string_view rest = spelling; !rest.empty();) {
-    const Utf8Char next = FirstUtf8Char(rest);
-    if (next.code >= kAlphabet.bytes.size() || kAlphabet.bytes[next.code] < 0) {
-      return std::string(spelling);
-    }
-    bytes += static_cast<char>(kAlphabet.bytes[next.code]);
-    rest.remove_prefix(next.size);
+  for (const char32_t code : ToUtf32(spelling)) {
+    if (code >= kAlphabet.bytes.size() || kAlphabet.bytes[code] < 0) return std::string(spelling);
+    bytes += static_cast<char>(kAlphabet.bytes[code]);
   }
   return bytes;
 }
@@ -44,17 +40,16 @@ std::string BytesSpelledBy(std::string_view spelling) {
 }  // namespace
 
 std::string SpellBytes(std::string_view bytes) {
-  std::string spelling;
-  for (const char byte : bytes) {
-    AppendUtf8(kAlphabet.characters[static_cast<uint8_t>(byte)], spelling);
-  }
-  return spelling;
+  std::u32string spelling;
+  for (const char byte : bytes) spelling += kAlphabet.characters[static_cast<uint8_t>(byte)];
+  return ToUtf8(spelling);
 }
 
 Vocabulary::Vocabulary(const Json& vocab) {
-  if (vocab.members().empty()) vocab.Refuse("is empty");
-  ids_.reserve(vocab.size());
-  for (const auto& [spelling, id] : vocab.members()) Add(spelling, id);
+  const std::vector<Json::Member> tokens = vocab.members();
+  if (tokens.empty()) vocab.Refuse("is empty");
+  ids_.reserve(tokens.size());
+  for (const auto& [spelling, id] : tokens) Add(spelling, id);
   // A program that rewrites characters ruins the alphabet, and the space's "Ġ" shows how.
   if (IdOf(SpellBytes(" "))) return;
   if (IdOf("G\u0307")) vocab.Refuse("was changed by Unicode normalisation; use the original file");

@@ -13,10 +13,10 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const auto json = UnlessRefused([&] { return Json::Parse(text, "input"); });
   if (!json) return 0;
   Require(Json::Parse(json->Dump(size % 3), "dump") == *json, "a dump reads back");
-  const Json* last = &*json;
-  while ((last->is_array() || last->is_object()) && last->size() > 0) {
-    last = last->is_array() ? &last->items().back() : &last->members().back().second;
+  Json last = *json;
+  while ((last.is_array() || last.is_object()) && last.size() > 0) {
+    last = last.is_array() ? last.items().back() : last.members().back().second;
   }
-  UnlessRefused([&] { return last->As<int>(); });
+  UnlessRefused([&] { return last.As<int>(); });
   return 0;
 }

@@ -20,17 +20,17 @@ TEST_CASE("text reads the same however it was saved") {
     CHECK(DecodeText(saved, "a.txt") == "é\n😀\n");
   }
   CHECK(DecodeText("a\r\n\n\r\r\nb", "a.txt") == "a\n\n\n\nb");
-  CHECK(DecodeText("", "a.txt").empty());
+  for (const char* empty : {"", "\xEF\xBB\xBF", "\xFF\xFE"})
+    CHECK(DecodeText(empty, "a.txt").empty());
 }
 
 TEST_CASE("other encodings are named") {
   ExpectError([] { DecodeText("ok\ncaf\xE9!", "a.txt"); },
               {"a.txt is not UTF-8", "0xE9", "offset 6", "line 2"});
-  ExpectError([] { DecodeText("a\0b\0"s, "a.txt"); }, {"UTF-16 with no byte order mark"});
   ExpectError([] { DecodeText("\xFF\xFE\0\0"s, "a.txt"); }, {"UTF-32"});
   ExpectError([] { DecodeText("\xFF\xFE\x3D\xD8z\0"s, "a.txt"); }, {"surrogate at offset 2"});
   ExpectError([] { DecodeText("\xFF\xFEz", "a.txt"); }, {"cut off"});
-  ExpectError([] { DecodeText("\x1F\x8B\x08", "a.txt"); }, {"gzip"});
+  ExpectError([] { DecodeText("\x1F\x8B\x08", "a.txt"); }, {"a.txt is not UTF-8", "0x8B"});
 }
 
 TEST_CASE("each maximal subpart of bad UTF-8 becomes one replacement character") {

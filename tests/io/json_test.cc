@@ -54,6 +54,7 @@ TEST_CASE("malformed JSON is refused with its line and column") {
   }
   ExpectError([] { Parse("[1e999]"); }, {"too large"});
   ExpectError([] { Parse(std::string("{}\0x", 4)); }, {"NUL"});
+  ExpectError([] { Parse(std::string("{\0}\0", 4)); }, {"UTF-16 with no byte order mark"});
   ExpectError([] { Parse(" \n"); }, {"empty"});
   CHECK(Parse(std::string(64, '[') + std::string(64, ']')).is_array());
   ExpectError([] { Parse(std::string(100000, '[')); }, {"column 65", "64 levels"});
@@ -67,6 +68,23 @@ TEST_CASE("NaN and Infinity are read and written back, and refused by key where 
   CHECK(Parse("NaN") == json["a"][1]);
   ExpectError([&] { json.Get<double>("b"); }, {"c.json: b must be a number, not Infinity"});
   ExpectError([&] { json["a"][1].AsInt(); }, {"a[1] must be an integer, not NaN"});
+}
+
+TEST_CASE("a JSON number gives back its bits, and a string its characters") {
+  for (const double value : {0.1, 1.0 / 3, 5e-324, 1.7976931348623157e308, 1e19, 0x1p53 + 2}) {
+    CHECK(Parse(Json(value).Dump()).AsDouble() == value);
+  }
+  CHECK(Parse(Json(INT64_MAX).Dump()).AsInt() == INT64_MAX);
+  const std::string text = "10000000000000000000,\n\b";
+  CHECK(Parse(Json::Array().Push(text).Dump())[0].AsString() == text);
+}
+
+TEST_CASE("changing a JSON value leaves the one that it came from alone") {
+  Json json = Parse(R"({"a": [1]})");
+  const Json longer = json["a"].Push(2);
+  json.Set("self", json);
+  CHECK(longer.Dump() == "[1, 2]");
+  CHECK(json.Dump() == R"({"a": [1], "self": {"a": [1]}})");
 }
 
 TEST_CASE("every key of a large JSON object is found") {

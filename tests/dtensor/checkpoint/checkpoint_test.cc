@@ -1,6 +1,9 @@
 #include "weft/dtensor/checkpoint/checkpoint.h"
 
+#include <absl/crc/crc32c.h>
+
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
 #include <cmath>
 #include <filesystem>
 
@@ -352,6 +355,15 @@ TEST_CASE("a damaged checkpoint is refused by the name of the file") {
     internal::WriteFile(folder / "manifest.json", text);
     ExpectRefused(folder, {"manifest.json", "altered"});
   }
+}
+
+TEST_CASE("a manifest's checksum covers the bytes that the format prescribes") {
+  const Manifest manifest{.metadata = {{"note", "\b\f\\b\n"}}};
+  const std::string_view covered =
+      R"({"format": "weft-checkpoint", "version": 2, "metadata": {"note": "\u0008\u000c\\b\n"}, )"
+      R"("files": [], "tensors": {}})";
+  CHECK_THAT(manifest.Format(), Catch::Matchers::ContainsSubstring(std::to_string(
+                                    static_cast<uint32_t>(absl::ComputeCrc32c(covered)))));
 }
 
 TEST_CASE("a manifest may be saved with a BOM and CRLF, but names no file outside its folder") {
