@@ -9,7 +9,8 @@
 
 namespace weft::internal {
 
-// What one way of running ranks (threads, processes, a dry run) gives to one rank's World.
+// A back end is one way of running ranks: threads, processes or a dry run. Each rank has one, which
+// supplies its World with devices and communicators.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -18,9 +19,9 @@ class Backend {
   virtual int size() const = 0;
   virtual HostChannel& host() = 0;
 
-  // Called once for each kind that the rank uses.
+  // The World calls this once for each kind of device that the rank uses.
   virtual std::shared_ptr<Device> MakeDevice(DeviceKind kind) = 0;
-  // Called by the members alone, once for each ordered list and device.
+  // Only the group's members call this, once for each ordered list of ranks and device.
   virtual std::unique_ptr<Communicator> MakeGroup(std::span<const int> ranks, Device& device) = 0;
 
   // Returns once the collectives that this rank has issued are known to match its peers'.

@@ -45,12 +45,12 @@ struct Collective {
   std::span<const int> to, from;  // Indices in the group.
   ReduceOp op = ReduceOp::kSum;
   int root = 0;
-  // For traces and messages: the mesh axes that the group spans, as in "dp,tp".
+  // Traces and messages name the mesh axes that the group spans, as in "dp,tp".
   std::string_view axes;
 };
 
-// The elements that member `index` of `members` gets from the others. An all-reduce counts as a
-// reduce-scatter of ceil-sized chunks and an all-gather.
+// Returns how many elements member `index` of `members` receives from the others. An all-reduce
+// counts as a reduce-scatter followed by an all-gather, with the size of a chunk rounded up.
 int64_t ElementsReceived(const Collective& collective, int index, int members);
 
 // A collective that has started. It keeps its tensors alive; they must not be written, nor its
@@ -63,7 +63,7 @@ class Work {
     virtual void Wait() = 0;
   };
 
-  // Finished already.
+  // A default Work has already finished.
   Work() = default;
   explicit Work(std::unique_ptr<Pending> pending) : pending_(std::move(pending)) {}
   Work(Work&&) = default;
@@ -84,19 +84,19 @@ class Communicator {
  public:
   virtual ~Communicator() = default;
 
-  // World ranks, in the group's order, and the caller's place among them.
+  // These give the members' world ranks, in the group's order, and the caller's index among them.
   virtual std::span<const int> ranks() const = 0;
   virtual int index() const = 0;
   int size() const { return static_cast<int>(ranks().size()); }
 
-  // Starts after the kernels issued so far.
+  // Starts the collective after the kernels that have been issued so far.
   [[nodiscard]] virtual Work Start(const Collective& collective) = 0;
-  // Start and Wait in one.
+  // Starts the collective and waits for it.
   virtual void Run(const Collective& collective) = 0;
   // Makes this rank's waits, now and later, end with an error. Any thread may call it.
   virtual void Abort() = 0;
 
-  // Shorthands for Run, in place.
+  // These are shorthands for Run that work in place.
   void AllReduce(const Tensor& tensor, ReduceOp op = ReduceOp::kSum);
   void Broadcast(const Tensor& tensor, int root);
   void Send(const Tensor& tensor, int to);

@@ -4,12 +4,13 @@
 
 namespace weft::internal {
 
-// The cores that a rank may keep busy if `sharers` ranks run on this process's affinity mask and
-// `neighbours` under its cgroup's quota. 0 if there are fewer cores than ranks.
+// Returns how many cores a rank may keep busy, when `sharers` ranks run on this process's affinity
+// mask and `neighbours` ranks under its cgroup's quota. Returns 0 if there are fewer cores than
+// ranks.
 int CoresPerRank(int sharers, int neighbours);
 
-// The tightest CPU quota, in cores rounded up, of the cgroup `path` under the mount `root` and of
-// its ancestors; 0 if there is none.
+// Returns the tightest CPU quota, in cores rounded up, of the cgroup `path` under the mount `root`
+// and of its ancestors. Returns 0 if there is no quota.
 int QuotaCores(const std::string& root, std::string path);
 
 }  // namespace weft::internal

@@ -9,33 +9,33 @@
 #include <thread>
 
 #include "weft/base/error.h"
-#include "weft/comm/inbox.h"
+#include "weft/comm/host_message_queue.h"
 #include "weft/comm/launch.h"
 #include "weft/comm/tracing_backend.h"
 
 namespace weft {
 namespace {
 
-// Carries the host messages of the ranks that run, and their first failure.
-class PostOffice {
+// Carries host messages between the traced ranks, and keeps the first failure among them.
+class DryRunHostChannel {
  public:
-  explicit PostOffice(const std::vector<int>& running) {
+  explicit DryRunHostChannel(const std::vector<int>& running) {
     for (int rank : running) boxes_[rank];
   }
 
   void Send(int from, int to, std::string_view tag, std::string message) {
     const std::lock_guard lock(mutex_);
     if (!boxes_.contains(to)) std::swap(from, to);
-    Box& box = boxes_.at(to);
-    box.inbox.Put(from, tag, std::move(message));
+    Mailbox& box = boxes_.at(to);
+    box.queue.Put(from, tag, std::move(message));
     box.stuck = false;
     box.changed.notify_one();
   }
 
   std::string Receive(int rank, int from, std::string_view tag) {
     std::unique_lock lock(mutex_);
-    Box& box = boxes_.at(rank);
-    while (!box.inbox.Has(from, tag)) {
+    Mailbox& box = boxes_.at(rank);
+    while (!box.queue.Has(from, tag)) {
       box.stuck = true;
       if (failure_ != nullptr || !boxes_.contains(from) || AllStuck()) {
         FailRun("dry run: rank {} waits for a message {:?} that rank {} {}", rank, tag, from,
@@ -43,7 +43,7 @@ class PostOffice {
       }
       box.changed.wait(lock);
     }
-    return box.inbox.Take(from, tag);
+    return box.queue.Take(from, tag);
   }
 
   void Leave(int rank, std::exception_ptr failure) {
@@ -53,14 +53,14 @@ class PostOffice {
     for (auto& [other, box] : boxes_) box.changed.notify_one();
   }
 
-  // Once all have left.
+  // Call this after all ranks have left.
   void RethrowFailure() const {
     if (failure_ != nullptr) std::rethrow_exception(failure_);
   }
 
  private:
-  struct Box {
-    internal::Inbox inbox;
+  struct Mailbox {
+    internal::HostMessageQueue queue;
     std::condition_variable changed;
     bool stuck = false, gone = false;
   };
@@ -71,28 +71,28 @@ class PostOffice {
   }
 
   std::mutex mutex_;
-  std::map<int, Box> boxes_;
+  std::map<int, Mailbox> boxes_;
   std::exception_ptr failure_;
 };
 
-class IdleCommunicator final : public Communicator {
+class NoOpCommunicator final : public Communicator {
  public:
-  IdleCommunicator(std::span<const int> ranks, int rank)
+  NoOpCommunicator(std::span<const int> ranks, int rank)
       : ranks_(ranks.begin(), ranks.end()),
         index_(static_cast<int>(std::find(ranks.begin(), ranks.end(), rank) - ranks.begin())) {}
 
   std::span<const int> ranks() const override { return ranks_; }
   int index() const override { return index_; }
   Work Start(const Collective& collective) override {
-    return Work(std::make_unique<Holding>(collective));
+    return Work(std::make_unique<RetainedTensors>(collective));
   }
   void Run(const Collective&) override {}
   void Abort() override {}
 
  private:
   // A real collective keeps its tensors alive, which counts towards memory.
-  struct Holding final : Work::Pending {
-    explicit Holding(const Collective& collective)
+  struct RetainedTensors final : Work::Pending {
+    explicit RetainedTensors(const Collective& collective)
         : tensors(collective.sends.begin(), collective.sends.end()) {
       tensors.insert(tensors.end(), collective.receives.begin(), collective.receives.end());
     }
@@ -107,29 +107,29 @@ class IdleCommunicator final : public Communicator {
 
 class DryBackend final : public internal::Backend, HostChannel {
  public:
-  DryBackend(int rank, int size, PostOffice& post) : rank_(rank), size_(size), post_(post) {}
+  DryBackend(int rank, int size, DryRunHostChannel& channel) : rank_(rank), size_(size), channel_(channel) {}
 
   int rank() const override { return rank_; }
   int size() const override { return size_; }
   HostChannel& host() override { return *this; }
   std::shared_ptr<Device> MakeDevice(DeviceKind) override { return MakeMetaDevice(); }
   std::unique_ptr<Communicator> MakeGroup(std::span<const int> ranks, Device&) override {
-    return std::make_unique<IdleCommunicator>(ranks, rank_);
+    return std::make_unique<NoOpCommunicator>(ranks, rank_);
   }
   void VerifyCollectives() override {}
 
  private:
   void Send(int to, std::string_view tag, std::string message) override {
     internal::CheckHostPeer(to, size_);
-    post_.Send(rank_, to, tag, std::move(message));
+    channel_.Send(rank_, to, tag, std::move(message));
   }
   std::string Receive(int from, std::string_view tag) override {
     internal::CheckHostPeer(from, size_);
-    return post_.Receive(rank_, from, tag);
+    return channel_.Receive(rank_, from, tag);
   }
 
   int rank_, size_;
-  PostOffice& post_;
+  DryRunHostChannel& channel_;
 };
 
 }  // namespace
@@ -146,23 +146,23 @@ Trace DryRun(const DryRunOptions& options, const std::function<void(World&)>& pr
     }
     trace.ranks.emplace_back(rank, /*timed=*/false);
   }
-  PostOffice post(traced);
+  DryRunHostChannel channel(traced);
   const auto run = [&](Tracer& tracer) {
     try {
-      DryBackend dry(tracer.rank(), options.ranks, post);
+      DryBackend dry(tracer.rank(), options.ranks, channel);
       internal::TracingBackend backend(dry, tracer);
       World world(backend, options.device, options.seed, &tracer);
       program(world);
-      post.Leave(tracer.rank(), nullptr);
+      channel.Leave(tracer.rank(), nullptr);
     } catch (...) {
-      post.Leave(tracer.rank(), std::current_exception());
+      channel.Leave(tracer.rank(), std::current_exception());
     }
   };
   {
     std::vector<std::jthread> threads;
     for (Tracer& tracer : trace.ranks) threads.emplace_back(run, std::ref(tracer));
   }
-  post.RethrowFailure();
+  channel.RethrowFailure();
   return trace;
 }
 

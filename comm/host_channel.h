@@ -11,9 +11,9 @@ class HostChannel {
  public:
   virtual ~HostChannel() = default;
 
-  // Buffered: never waits for the receiver.
+  // A message is buffered, so this never waits for the receiver.
   virtual void Send(int to, std::string_view tag, std::string message) = 0;
-  // Waits until the world's deadline.
+  // Waits for the message, and throws if the launch's timeout passes first.
   virtual std::string Receive(int from, std::string_view tag) = 0;
 };
 

@@ -13,7 +13,7 @@ RankDevices::RankDevices(const LaunchOptions& options, RankResources resources,
     : options_(options), resources_(resources), watchdog_(std::move(watchdog)) {}
 
 RankDevices::~RankDevices() {
-  // Tensors may keep a device alive after its launch, and so after the watchdog's owner.
+  // Tensors may keep a device alive after its launch, when the watchdog's owner is gone.
   for (const std::shared_ptr<Device>& device : devices_) device->SetWatchdog([](double) {});
 }
 
@@ -27,9 +27,9 @@ std::shared_ptr<Device> RankDevices::Create(DeviceKind kind) const {
 }
 
 std::shared_ptr<Device> RankDevices::Adopt(std::shared_ptr<Device> device) {
-  // A device counts wall time, from 0 in each wait.
-  device->SetWatchdog([this, running = RunningTime(), last = 0.0](double seconds) mutable {
-    if (seconds < std::exchange(last, seconds)) running = RunningTime();
+  // A device reports wall time, which starts from 0 in each wait.
+  device->SetWatchdog([this, running = DeadlineClock(), last = 0.0](double seconds) mutable {
+    if (seconds < std::exchange(last, seconds)) running = DeadlineClock();
     watchdog_(std::min(seconds, running.seconds()));
   });
   return devices_.emplace_back(std::move(device));

@@ -10,14 +10,14 @@
 // The parts of a launch that all back ends share.
 namespace weft::internal {
 
-// Where a rank computes.
+// The share of its host that a rank computes on.
 struct RankResources {
   int threads = 1;
-  // Its number among the ranks on this host, which take the GPUs in turn.
+  // This is the rank's number among those on this host, which take the GPUs in turn.
   int local_rank = 0;
 };
 
-// A rank's devices, kept so that its back end can wait for them at the end.
+// Makes a rank's devices and keeps them, so that its back end can wait for them at the end.
 class RankDevices {
  public:
   // `watchdog` is called, with the seconds waited, while the host waits for a device.
@@ -26,7 +26,7 @@ class RankDevices {
   ~RankDevices();
 
   std::shared_ptr<Device> Make(DeviceKind kind) { return Adopt(Create(kind)); }
-  // The two halves of Make.
+  // A back end that wraps a device calls these two in place of Make.
   std::shared_ptr<Device> Create(DeviceKind kind) const;
   std::shared_ptr<Device> Adopt(std::shared_ptr<Device> device);
   void Synchronize();

@@ -24,7 +24,7 @@ bool YieldIfQuick() {
 
 }  // namespace
 
-void Doze(double seconds_idle) {
+void Backoff(double seconds_idle) {
   constexpr double kSecondsToYield = 2e-3, kSecondsToSpin = 50e-6, kLongestSleep = 2e-3;
   if (seconds_idle < kSecondsToYield && (YieldIfQuick() || seconds_idle < kSecondsToSpin)) return;
   std::this_thread::sleep_for(

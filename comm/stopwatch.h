@@ -18,13 +18,13 @@ class Stopwatch {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
-// The clock of every deadline. It leaves out the time in which the process was stopped or frozen,
-// as when a scheduler suspends a job. The system has no such clock, so a waiter reads this one
-// often, and a longer gap between two readings counts only as `longest_gap`.
-class RunningTime {
+// Every deadline uses this clock. It leaves out the time in which the process was stopped or
+// frozen, as when a scheduler suspends a job. The system has no such clock, so a waiter reads this
+// one often, and a longer gap between two readings counts only as `longest_gap`.
+class DeadlineClock {
  public:
-  RunningTime() = default;
-  explicit RunningTime(double longest_gap) : longest_gap_(longest_gap) {}
+  DeadlineClock() = default;
+  explicit DeadlineClock(double longest_gap) : longest_gap_(longest_gap) {}
 
   double seconds() {
     const double now = wall_.seconds();
@@ -41,7 +41,7 @@ template <typename Done>
 bool WaitWhileRunning(std::condition_variable& condition, std::unique_lock<std::mutex>& lock,
                       double seconds, const Done& done) {
   const double step = std::min(seconds / 16, 1.0);
-  RunningTime waited(step);
+  DeadlineClock waited(step);
   while (!done()) {
     if (waited.seconds() >= seconds) return false;
     condition.wait_for(lock, std::chrono::duration<double>(step));
@@ -49,7 +49,8 @@ bool WaitWhileRunning(std::condition_variable& condition, std::unique_lock<std::
   return true;
 }
 
-// Pauses a loop that has polled in vain for so long, adding about 2% to a long wait.
-void Doze(double seconds_idle);
+// Pauses a polling loop that has been idle for `seconds_idle`. The pauses add about 2% to a long
+// wait.
+void Backoff(double seconds_idle);
 
 }  // namespace weft::internal

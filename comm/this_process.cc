@@ -16,7 +16,7 @@ struct LauncherVariables {
 };
 
 // Launchers whose processes Open MPI cannot join. Hydra's PMI_RANK and Slurm's variables are not
-// here, since it can join some of those: Session compares the counts.
+// here, since it can join some of those: MpiSession compares the counts.
 constexpr LauncherVariables kForeignLaunchers[] = {
     {"torchrun or a launcher like it", "RANK", "WORLD_SIZE"},
     {"MVAPICH's launcher", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"},

@@ -17,7 +17,7 @@ namespace {
 constexpr int kDeviceKinds = 3;
 constexpr std::string_view kGatherTag = "weft.gather";
 
-// The place of `rank` in a list of distinct ranks of the world.
+// Returns the index of `rank` in `ranks`, which must be distinct ranks of the world.
 int PlaceAmong(std::span<const int> ranks, int rank, int world_size) {
   std::vector<int> sorted(ranks.begin(), ranks.end());
   std::ranges::sort(sorted);
@@ -37,7 +37,7 @@ int PlaceAmong(std::span<const int> ranks, int rank, int world_size) {
 }  // namespace
 
 struct World::State {
-  // A key views the ranks of its value.
+  // Each key points to the list of ranks inside its communicator.
   using Groups = absl::flat_hash_map<absl::Span<const int>, std::unique_ptr<Communicator>>;
 
   internal::Backend& backend;

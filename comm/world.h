@@ -37,20 +37,21 @@ class World {
   uint64_t seed() const { return seed_; }
   Tracer* tracer() const { return tracer_; }
 
-  // Where tensors are made unless another kind is asked for.
+  // Tensors are made on this kind of device unless another is asked for.
   DeviceKind default_device() const { return default_device_; }
-  // In a dry run, every kind is the meta device.
+  // In a dry run, this returns the meta device for every kind.
   Device& device(DeviceKind kind);
   Device& device() { return device(default_device_); }
 
-  // The communicator of these ranks, in this order, which must include the caller. Collective among
-  // them the first time; the others take no part.
+  // Returns the communicator of these ranks, in this order, which must include the caller. The
+  // first call is collective among them, and other ranks take no part.
   Communicator& group(std::span<const int> ranks, DeviceKind kind);
-  // All ranks, on the default device.
+  // Returns the communicator of all ranks, on the default device.
   Communicator& all();
 
   HostChannel& host();
-  // Collective among `ranks`: each one's message, in their order, over the host channel.
+  // All-gathers a message over the host channel, in the order of `ranks`. Collective: each of
+  // `ranks` must call it.
   std::vector<std::string> GatherMessages(std::span<const int> ranks, const std::string& message);
 
   // Collective over all ranks. Waits for the devices, and throws unless all ranks have issued
@@ -59,7 +60,7 @@ class World {
 
   const Traffic& traffic() const;
 
-  // For weft's own layers: their state, which dies just before the world's devices.
+  // For weft's own layers: they keep their state here, and it is destroyed just before the devices.
   std::shared_ptr<void>& attachment() { return attachment_; }
 
  private:

@@ -15,18 +15,18 @@ WorldGroup::WorldGroup(std::span<const int> ranks, int index, Device& device,
       traffic_(traffic) {}
 
 Work WorldGroup::Start(const Collective& collective) {
-  return Admit(collective) ? peers_->Start(collective) : Work();
+  return CheckAndCount(collective) ? peers_->Start(collective) : Work();
 }
 
 void WorldGroup::Run(const Collective& collective) {
-  if (Admit(collective)) peers_->Run(collective);
+  if (CheckAndCount(collective)) peers_->Run(collective);
 }
 
 void WorldGroup::Abort() {
   if (peers_ != nullptr) peers_->Abort();
 }
 
-bool WorldGroup::Admit(const Collective& collective) {
+bool WorldGroup::CheckAndCount(const Collective& collective) {
   const int members = static_cast<int>(ranks_.size());
   CheckArguments(collective, index_, members);
   for (std::span<const Tensor> tensors : {collective.sends, collective.receives}) {

@@ -23,7 +23,7 @@ class WorldGroup final : public Communicator {
 
  private:
   // Returns whether anything is left for `peers_` to do.
-  bool Admit(const Collective& collective);
+  bool CheckAndCount(const Collective& collective);
 
   std::vector<int> ranks_;
   int index_;

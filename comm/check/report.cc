@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "weft/comm/check/audit.h"
+#include "weft/comm/check/collective_checker.h"
 #include "weft/comm/rank_list.h"
 
 namespace weft::internal {
@@ -53,18 +53,18 @@ void RankReport::End(const std::exception_ptr& exception) {
 }
 
 std::optional<std::string> FindMismatch(std::span<const RankReport> reports) {
-  Audit audit;
+  CollectiveChecker checker;
   for (const RankReport& report : reports) {
-    for (const Call& call : report.recent) audit.Add(call);
+    for (const CollectiveCall& call : report.recent) checker.Add(call);
   }
-  return audit.Mismatch();
+  return checker.Mismatch();
 }
 
 std::string WithReports(std::string_view headline, std::span<const RankReport> reports) {
   constexpr size_t kCallsShown = 4;
   RanksByText lines;
   for (int rank = 0; rank < std::ssize(reports); ++rank) {
-    const std::vector<Call>& recent = reports[rank].recent;
+    const std::vector<CollectiveCall>& recent = reports[rank].recent;
     std::string text = FormatState(reports[rank]);
     for (size_t i = recent.size() - std::min(recent.size(), kCallsShown); i < recent.size(); ++i) {
       text += fmt::format("\n    called {}", recent[i]);

@@ -8,64 +8,65 @@
 #include <vector>
 
 #include "weft/base/error.h"
-#include "weft/comm/check/call.h"
+#include "weft/comm/check/collective_call.h"
 
-// The messages with which a launch fails, the same on every back end.
+// A launch fails with these messages, which are the same on every back end.
 namespace weft::internal {
 
 // What a rank is waiting for.
 struct Awaited {
   std::string what;
-  std::vector<int> ranks;  // Empty if they are not known.
+  std::vector<int> ranks;  // It is empty if they are not known.
 };
 
 // "for rank 1 in barrier #2 of ranks 0,1".
 std::string format_as(const Awaited& awaited);
 
-// A receive on the host channel.
+// Describes a receive on the host channel.
 Awaited AwaitedMessage(int from, std::string_view tag);
 
-// Where one rank stands.
+// Says what one rank is doing. `awaited` is set if it waits, and `message` and `kind` if it threw.
 struct RankReport {
   enum class State : uint8_t { kSilent, kRunning, kWaiting, kReturned, kThrew };
 
   State state = State::kSilent;
-  Awaited awaited;                             // If it waits.
-  std::string message;                         // If it threw.
-  Error::Kind kind = Error::Kind::kRunFailed;  // Likewise.
-  std::vector<Call> recent;
+  Awaited awaited;
+  std::string message;
+  Error::Kind kind = Error::Kind::kRunFailed;
+  std::vector<CollectiveCall> recent;
 
-  // Sets the state, message and kind of a rank that has ended, with `exception` unless null.
+  // Records that the rank has ended. `exception` is null if it returned.
   void End(const std::exception_ptr& exception);
 };
 
-// Below, reports are indexed by rank.
+// In the functions below, `reports` is indexed by rank.
 
-// The first mismatch among the ranks' recent calls.
+// Returns the first mismatch among the ranks' recent calls.
 std::optional<std::string> FindMismatch(std::span<const RankReport> reports);
 
-// `headline`, and under it what each rank is doing and its last few collectives.
+// Returns `headline`, followed by what each rank is doing and its last few collectives.
 std::string WithReports(std::string_view headline, std::span<const RankReport> reports);
 
-// The headlines for a wait of `rank` that cannot end, and for one that did not end in time.
+// These headlines report a wait of `rank` that cannot end, and one that did not end in time.
 std::string DeadlockHeadline(int rank, const Awaited& awaited);
 std::string TimeoutHeadline(int rank, const Awaited& awaited, double seconds);
 
-// For Communicator::Abort.
+// This headline reports a call of Communicator::Abort.
 std::string AbortHeadline(int rank, std::span<const int> group);
-// For journals that do not balance, when the calls at fault are no longer in them.
+// This headline is used when the flight recorders do not balance but no longer hold the calls at
+// fault.
 inline constexpr std::string_view kUnbalancedHeadline =
     "mismatched collectives: a call of one rank has no counterpart on another";
 
-// After a throw the other ranks may go on this long, or until all are blocked, since bad input
-// usually makes each of them throw the same.
+// After one rank throws, the others may go on for this long, or until all are blocked, since bad
+// input usually makes each of them throw the same error.
 inline constexpr double kGraceSeconds = 2;
 
-// The error of a launch in which `rank` was the first to throw. If all ranks threw the same, it is
-// just that.
+// Returns the error of a launch in which `rank` was the first to throw. If all ranks threw the same
+// message, the error is that message alone.
 Error ErrorOfThrow(int rank, std::span<const RankReport> reports);
 
-// Lists ranks that have the same to say once.
+// Groups the ranks that have the same text, so that a message prints each text once.
 class RanksByText {
  public:
   void Add(int rank, std::string text);

@@ -9,12 +9,12 @@ namespace {
 
 class ProcessBackend final : public Backend {
  public:
-  ProcessBackend(const LaunchOptions& options, Session& session, Monitor& monitor,
-                 int64_t message_bytes, const NcclApi* stand_in)
+  ProcessBackend(const LaunchOptions& options, MpiSession& session, Monitor& monitor,
+                 int64_t message_bytes, const NcclApi* fake_nccl)
       : session_(session),
         monitor_(monitor),
         message_bytes_(message_bytes),
-        stand_in_(stand_in),
+        fake_nccl_(fake_nccl),
         devices_(options, session.resources(), [this](double seconds) { nccl_.Poll(seconds); }),
         nccl_(monitor, session.rank()) {}
 
@@ -27,7 +27,7 @@ class ProcessBackend final : public Backend {
   std::unique_ptr<Communicator> MakeGroup(std::span<const int> ranks, Device& device) override {
     if (device.kind() == DeviceKind::kMeta)
       Fail("processes cannot exchange meta tensors; use a dry run");
-    if (stand_in_ != nullptr) return nccl_.MakeGroup(*stand_in_, ranks, device);
+    if (fake_nccl_ != nullptr) return nccl_.MakeGroup(*fake_nccl_, ranks, device);
     if (device.kind() == DeviceKind::kCuda) return nccl_.MakeGroup(LoadNccl(), ranks, device);
     AwaitMembers(host(), ranks, rank());
     return std::make_unique<MpiCommunicator>(session_, monitor_, ranks, device, message_bytes_);
@@ -41,10 +41,10 @@ class ProcessBackend final : public Backend {
   }
 
  private:
-  Session& session_;
+  MpiSession& session_;
   Monitor& monitor_;
   int64_t message_bytes_;
-  const NcclApi* stand_in_;
+  const NcclApi* fake_nccl_;
   RankDevices devices_;
   NcclRank nccl_;
 };
@@ -52,12 +52,12 @@ class ProcessBackend final : public Backend {
 }  // namespace
 
 void LaunchProcesses(const LaunchOptions& options, const std::function<void(World&)>& program,
-                     int64_t message_bytes, const NcclApi* stand_in) {
-  Session session(options);
+                     int64_t message_bytes, const NcclApi* fake_nccl) {
+  MpiSession session(options);
   Monitor monitor(session, options.timeout_seconds);
   std::exception_ptr exception;
   try {
-    ProcessBackend(options, session, monitor, message_bytes, stand_in).Run(options, program);
+    ProcessBackend(options, session, monitor, message_bytes, fake_nccl).Run(options, program);
   } catch (...) {
     exception = std::current_exception();
   }

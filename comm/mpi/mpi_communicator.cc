@@ -17,57 +17,57 @@ int64_t TileBytes(int64_t message_bytes, size_t members) {
 
 }  // namespace
 
-MpiCommunicator::MpiCommunicator(Session& session, Monitor& monitor, std::span<const int> ranks,
+MpiCommunicator::MpiCommunicator(MpiSession& session, Monitor& monitor, std::span<const int> ranks,
                                  Device& device, int64_t message_bytes)
     : monitor_(monitor),
-      log_(ranks, device.kind(), session.rank()),
-      route_{session.MakeGroup(ranks), device,
-             log_.name->ranks,         log_.index,
-             log_.name->hash,          TileBytes(message_bytes, ranks.size())},
+      sequence_(ranks, device.kind(), session.rank()),
+      context_{session.MakeGroup(ranks), device,
+             sequence_.id->ranks,         sequence_.index,
+             sequence_.id->hash,          TileBytes(message_bytes, ranks.size())},
       tags_(session.largest_tag()) {}
 
 MpiCommunicator::~MpiCommunicator() { monitor_.DropOperations(); }
 
 Work MpiCommunicator::Start(const Collective& collective) {
-  const Call& call = monitor_.Record(log_, collective);
-  auto operation = std::make_shared<Operation>(route_);
-  Post(collective, call, *operation);
-  return monitor_.RunInBackground(std::move(operation), call);
+  const CollectiveCall& call = monitor_.Record(sequence_, collective);
+  auto pending = std::make_shared<PendingCollective>(context_);
+  Post(collective, call, *pending);
+  return monitor_.RunInBackground(std::move(pending), call);
 }
 
 void MpiCommunicator::Run(const Collective& collective) {
-  const Call& call = monitor_.Record(log_, collective);
-  Operation operation(route_);
-  Post(collective, call, operation);
-  monitor_.Finish(operation, call);
+  const CollectiveCall& call = monitor_.Record(sequence_, collective);
+  PendingCollective pending(context_);
+  Post(collective, call, pending);
+  monitor_.Finish(pending, call);
 }
 
 void MpiCommunicator::Abort() { monitor_.Abort(AbortHeadline(ranks()[index()], ranks())); }
 
-void MpiCommunicator::Post(const Collective& collective, const Call& call, Operation& operation) {
+void MpiCommunicator::Post(const Collective& collective, const CollectiveCall& call, PendingCollective& pending) {
   const int self = index();
   tags_.Begin(call);
   if (call.kind == kAllReduce) {
-    return operation.Add(AllReduceLane(route_, call.op, collective.sends[0], collective.receives[0],
+    return pending.Add(MakeAllReduce(context_, call.op, collective.sends[0], collective.receives[0],
                                        tags_.Between(call, self)));
   }
   // The root of a broadcast hears from nobody else, and the others only from the root.
   if (call.kind == kBarrier || call.kind == kBroadcast)
-    operation.Add(BarrierLane(route_, tags_.OfBarrier(call)));
+    pending.Add(MakeBarrier(context_, tags_.OfBarrier(call)));
   if (call.kind == kBarrier) return;
-  if (call.pairwise()) PostSignalsForEmptyShards(call, operation);
+  if (call.pairwise()) PostSignalsForEmptyShards(call, pending);
   if (call.kind == kReduceScatter) {
-    return operation.Add(ReduceScatterLane(route_, call.op, collective.sends,
+    return pending.Add(MakeReduceScatter(context_, call.op, collective.sends,
                                            collective.receives[0], tags_.Between(call, self)));
   }
 
   const auto transfer = [&](int peer, bool sends, std::span<const Tensor> tensors) {
     const Tensor& tensor = tensors[tensors.size() == 1 ? 0 : peer];
     if (tensor.elements() == 0) return;
-    operation.Add(TransferLane(route_, peer, sends, {{tensor, tags_.Between(call, peer)}}));
+    pending.Add(MakePointToPoint(context_, peer, sends, {{tensor, tags_.Between(call, peer)}}));
   };
   if (call.kind == kExchange) {
-    PostExchange(collective, call, operation);
+    PostExchange(collective, call, pending);
   } else {
     for (int distance = 1; distance < size(); ++distance) {
       const int to = (self + distance) % size(), from = (self + size() - distance) % size();
@@ -76,35 +76,35 @@ void MpiCommunicator::Post(const Collective& collective, const Call& call, Opera
     }
   }
   const std::vector<CopyPair> own = CopiesToSelf(collective, self);
-  if (!own.empty()) route_.device.kernels().CopyAll(own);
+  if (!own.empty()) context_.device.kernels().CopyAll(own);
 }
 
 // A member that wrongly takes a shard for empty would otherwise not wait for its owner.
-void MpiCommunicator::PostSignalsForEmptyShards(const Call& call, Operation& operation) {
+void MpiCommunicator::PostSignalsForEmptyShards(const CollectiveCall& call, PendingCollective& pending) {
   std::vector<Signal> signals;
   for (int peer = 0; peer < size(); ++peer) {
     for (const bool sends : {false, true}) {
-      const Part& part = sends ? call.SentTo(peer) : call.ReceivedFrom(peer);
+      const MessageSpec& part = sends ? call.SentTo(peer) : call.ReceivedFrom(peer);
       if (peer != index() && part.shape.product() == 0)
         signals.push_back({peer, sends, tags_.Between(call, peer)});
     }
   }
-  if (!signals.empty()) operation.Add(SignalLane(std::move(signals)));
+  if (!signals.empty()) pending.Add(MakeSignals(std::move(signals)));
 }
 
-void MpiCommunicator::PostExchange(const Collective& collective, const Call& call,
-                                   Operation& operation) {
+void MpiCommunicator::PostExchange(const Collective& collective, const CollectiveCall& call,
+                                   PendingCollective& pending) {
   for (const bool sends : {false, true}) {
-    const std::vector<Part>& parts = sends ? call.sends : call.receives;
+    const std::vector<MessageSpec>& parts = sends ? call.sends : call.receives;
     std::map<int, std::vector<TaggedTensor>> by_peer;
     for (size_t i = 0; i < parts.size(); ++i) {
-      const Part& part = parts[i];
+      const MessageSpec& part = parts[i];
       if (part.number == 0) continue;
       by_peer[part.peer].push_back({sends ? collective.sends[i] : collective.receives[i],
                                     tags_.OfTransfer(call, part, sends)});
     }
     for (auto& [peer, tensors] : by_peer)
-      operation.Add(TransferLane(route_, peer, sends, std::move(tensors)));
+      pending.Add(MakePointToPoint(context_, peer, sends, std::move(tensors)));
   }
 }
 

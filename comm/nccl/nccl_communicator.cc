@@ -13,7 +13,7 @@ namespace {
 
 using enum CollectiveKind;
 
-// Of a Widened dtype.
+// `dtype` must be one that Widened returns.
 NcclType TypeOf(DType dtype) {
   if (dtype == DType::kBool) return NcclType::kU8;
   if (IsFloat(dtype)) return dtype == DType::kF64 ? NcclType::kF64 : NcclType::kF32;
@@ -34,7 +34,7 @@ bool HaveOneShape(std::span<const Tensor> tensors) {
       tensors, [&](const Tensor& tensor) { return tensor.shape() == tensors[0].shape(); });
 }
 
-// Tiles of which a round can stage `tiles` as `dtype`.
+// Cuts a tensor so that one round can stage `tiles` of its tiles as `dtype`.
 Tiling TilingOf(const Tensor& tensor, int64_t tiles, DType dtype) {
   return {tensor.shape(), std::max<int64_t>(kStagingBytes / tiles / SizeOf(dtype), 1)};
 }
@@ -47,27 +47,27 @@ std::vector<Tensor> TilesOf(std::span<const Tensor> tensors, const Tiling& tilin
 
 }  // namespace
 
-// One call, in rounds. Kernels run on the compute stream only, so a round that stages is joined
-// before the next begins; the last is joined by Wait. Rounds depend on shapes alone, never on
-// strides, which the other members do not know.
-class NcclCommunicator::Ticket final : public Work::Pending {
+// Runs one call in rounds. Kernels run only on the compute stream, so that stream waits for a round
+// that uses staging before the next round begins, and Wait makes it wait for the last. Rounds
+// depend only on shapes, never on strides, which the other members do not know.
+class NcclCommunicator::NcclWork final : public Work::Pending {
  public:
-  Ticket(NcclCommunicator& group, const Collective& collective)
+  NcclWork(NcclCommunicator& group, const Collective& collective)
       : group_(group),
         api_(group.owner_.api()),
         comm_(group.comm_),
-        call_(group.owner_.supervisor().Record(group.log_, collective)),
+        call_(group.owner_.monitor().Record(group.sequence_, collective)),
         match_(group.matcher_->Start(call_)),
         sends_(collective.sends.begin(), collective.sends.end()),
         receives_(collective.receives.begin(), collective.receives.end()),
         staging_(group.device_) {}
 
   // The memory is freed in the compute stream's order, which must be past the call by then.
-  ~Ticket() override {
+  ~NcclWork() override {
     try {
       if (done_ != nullptr) group_.device_.WaitOn(Stream::kCompute, done_);
     } catch (const Error&) {
-      // Only a failure drops a ticket that was not waited for, and that is being reported.
+      // Work is dropped without a wait only after a failure, which is already being reported.
     }
   }
 
@@ -221,8 +221,8 @@ class NcclCommunicator::Ticket final : public Work::Pending {
     });
   }
 
-  // An all-to-all, or an all-gather or reduce-scatter that NCCL has no call for. Round i moves tile
-  // i between every two members.
+  // Runs an all-to-all, or an all-gather or reduce-scatter that NCCL has no call for. Round i moves
+  // tile i between every two members.
   void Pairwise() {
     const auto tile_of = [&](std::span<const Tensor> tensors, int peer, int64_t i) {
       const Tensor& tensor = tensors[tensors.size() == 1 ? 0 : peer];
@@ -256,8 +256,8 @@ class NcclCommunicator::Ticket final : public Work::Pending {
     }
   }
 
-  // In one round, whatever its size: peers may group their ends differently, and then a transfer
-  // that waited for a round of another could deadlock.
+  // An exchange takes one round, whatever its size. Peers may group their transfers differently, so
+  // a transfer that waited for an earlier round could deadlock.
   void Exchange() {
     std::vector<Transfer> transfers;
     for (size_t i = 0; i < sends_.size(); ++i) {
@@ -286,22 +286,22 @@ class NcclCommunicator::Ticket final : public Work::Pending {
   NcclCommunicator& group_;
   const NcclApi& api_;
   NcclComm comm_;
-  Call call_;
+  CollectiveCall call_;
   Work match_;
   std::vector<Tensor> sends_, receives_;
   Staging staging_;
   Event done_;
-  std::function<void()> epilogue_;  // What the round computes once its data has come.
+  std::function<void()> epilogue_;  // This runs once the round's data has arrived.
 };
 
 Work NcclCommunicator::Start(const Collective& collective) {
-  auto ticket = std::make_unique<Ticket>(*this, collective);
-  ticket->Issue(collective);
-  return Work(std::move(ticket));
+  auto work = std::make_unique<NcclWork>(*this, collective);
+  work->Issue(collective);
+  return Work(std::move(work));
 }
 
 void NcclCommunicator::Abort() {
-  owner_.supervisor().Abort(AbortHeadline(ranks()[index()], ranks()));
+  owner_.monitor().Abort(AbortHeadline(ranks()[index()], ranks()));
 }
 
 }  // namespace weft::internal

@@ -10,26 +10,26 @@ namespace weft::internal {
 // then.
 class NcclCommunicator final : public Communicator {
  public:
-  NcclCommunicator(NcclRank& owner, NcclComm comm, GroupLog log, Device& device,
+  NcclCommunicator(NcclRank& owner, NcclComm comm, GroupSequence sequence, Device& device,
                    std::unique_ptr<CallMatcher> matcher)
       : owner_(owner),
         comm_(comm),
-        log_(std::move(log)),
+        sequence_(std::move(sequence)),
         device_(device),
         matcher_(std::move(matcher)) {}
 
-  std::span<const int> ranks() const override { return log_.name->ranks; }
-  int index() const override { return log_.index; }
+  std::span<const int> ranks() const override { return sequence_.id->ranks; }
+  int index() const override { return sequence_.index; }
   Work Start(const Collective& collective) override;
   void Run(const Collective& collective) override { Start(collective).Wait(); }
   void Abort() override;
 
  private:
-  class Ticket;
+  class NcclWork;
 
   NcclRank& owner_;
   NcclComm comm_;
-  GroupLog log_;
+  GroupSequence sequence_;
   Device& device_;
   std::unique_ptr<CallMatcher> matcher_;
 };

@@ -18,14 +18,14 @@ std::unique_ptr<Communicator> NcclRank::MakeGroup(const NcclApi& api, std::span<
                                                   Device& device) {
   api_ = &api;
   device_ = &device;
-  GroupLog log(ranks, device.kind(), rank_);
-  HostChannel& host = supervisor_.host();
+  GroupSequence sequence(ranks, device.kind(), rank_);
+  HostChannel& host = monitor_.host();
   AwaitMembers(host, ranks, rank_);
-  std::unique_ptr<CallMatcher> matcher = supervisor_.MakeMatcher(log, device);
+  std::unique_ptr<CallMatcher> matcher = monitor_.MakeMatcher(sequence, device);
 
   constexpr std::string_view kIdTag = "weft.nccl id";
   NcclId id = {};
-  if (log.index == 0) {
+  if (sequence.index == 0) {
     Check(api.GetUniqueId(&id), nullptr, "ncclGetUniqueId");
     for (int peer : ranks.subspan(1))
       host.Send(peer, kIdTag, std::string(id.bytes, sizeof id.bytes));
@@ -34,10 +34,10 @@ std::unique_ptr<Communicator> NcclRank::MakeGroup(const NcclApi& api, std::span<
   }
   NcclConfig config = {.blocking = 0};
   NcclComm& comm = comms_.emplace_back(nullptr);
-  Check(api.CommInitRankConfig(&comm, static_cast<int>(ranks.size()), id, log.index, &config),
+  Check(api.CommInitRankConfig(&comm, static_cast<int>(ranks.size()), id, sequence.index, &config),
         nullptr, "ncclCommInitRankConfig");
-  Settle(comm, [&] { return "the set-up of NCCL for " + FormatRanks(ranks); });
-  return std::make_unique<NcclCommunicator>(*this, comm, std::move(log), device,
+  AwaitReady(comm, [&] { return "the set-up of NCCL for " + FormatRanks(ranks); });
+  return std::make_unique<NcclCommunicator>(*this, comm, std::move(sequence), device,
                                             std::move(matcher));
 }
 
@@ -48,10 +48,10 @@ void NcclRank::Check(NcclResult result, NcclComm comm, std::string_view what) {
       fmt::format("rank {}: NCCL failed in {}: {}{}{}", rank_, what, api_->GetErrorString(result),
                   detail.empty() ? "" : ": ", detail);
   AbortAll();
-  supervisor_.Fail(headline);
+  monitor_.Fail(headline);
 }
 
-Event NcclRank::Enqueue(NcclComm comm, const Call& call,
+Event NcclRank::Enqueue(NcclComm comm, const CollectiveCall& call,
                         absl::FunctionRef<NcclResult(CudaStream)> issue) {
   AwaitAllBut(kMostCallsAhead);
   device_->WaitOn(Stream::kCommunication, device_->Record(Stream::kCompute));
@@ -59,19 +59,20 @@ Event NcclRank::Enqueue(NcclComm comm, const Call& call,
   const NcclResult issued = issue(device_->native(Stream::kCommunication));
   const NcclResult ended = api_->GroupEnd();
   Check(IsError(issued) ? issued : ended, comm, format_as(call.kind));
-  // Until then its kernel may not be in the stream, and an event would come too early.
-  Settle(comm, [&] { return format_as(call); });
+  // Until the call is no longer in progress, its kernel may not be in the stream, and an event
+  // would come too early.
+  AwaitReady(comm, [&] { return format_as(call); });
   enqueued_.push_back({device_->Record(Stream::kCommunication), call});
   return enqueued_.back().done;
 }
 
-void NcclRank::Settle(NcclComm comm, absl::FunctionRef<std::string()> what) {
-  for (RunningTime waited;; Doze(waited.seconds())) {
+void NcclRank::AwaitReady(NcclComm comm, absl::FunctionRef<std::string()> what) {
+  for (DeadlineClock waited;; Backoff(waited.seconds())) {
     NcclResult state = NcclResult::kSuccess;
     Check(api_->CommGetAsyncError(comm, &state), comm, "ncclCommGetAsyncError");
     if (state == NcclResult::kSuccess) return;
     if (IsError(state)) Check(state, comm, what());
-    AbortIfFails([&] { supervisor_.Poll(waited.seconds(), [&] { return Awaited{what()}; }); });
+    AbortIfFails([&] { monitor_.Poll(waited.seconds(), [&] { return Awaited{what()}; }); });
   }
 }
 
@@ -85,7 +86,7 @@ void NcclRank::Poll(double seconds_waited) {
     Check(api_->CommGetAsyncError(comm, &state), comm, "ncclCommGetAsyncError");
     if (IsError(state)) Check(state, comm, describe().what);
   }
-  AbortIfFails([&] { supervisor_.Poll(seconds_waited, describe); });
+  AbortIfFails([&] { monitor_.Poll(seconds_waited, describe); });
 }
 
 void NcclRank::AwaitMatch(Work& match) {
@@ -103,18 +104,19 @@ void NcclRank::AbortIfFails(absl::FunctionRef<void()> wait) {
 
 void NcclRank::AwaitAllBut(size_t calls) {
   ForgetFinished();
-  for (RunningTime waited; enqueued_.size() > calls; Doze(waited.seconds())) Poll(waited.seconds());
+  for (DeadlineClock waited; enqueued_.size() > calls; Backoff(waited.seconds())) Poll(waited.seconds());
 }
 
 void NcclRank::ForgetFinished() {
   while (!enqueued_.empty() && device_->Reached(enqueued_.front().done)) enqueued_.pop_front();
 }
 
-// Finalising involves the other members, so all are begun before any is awaited.
+// Finalising involves the other members, so it is started on all communicators before any is
+// awaited.
 void NcclRank::Close() {
   AwaitAllBut(0);
   for (NcclComm comm : comms_) Check(api_->CommFinalize(comm), comm, "ncclCommFinalize");
-  for (NcclComm comm : comms_) Settle(comm, [] { return "ncclCommFinalize"; });
+  for (NcclComm comm : comms_) AwaitReady(comm, [] { return "ncclCommFinalize"; });
   while (!comms_.empty()) {
     const NcclResult result = api_->CommDestroy(comms_.front());
     comms_.pop_front();

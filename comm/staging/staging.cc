@@ -33,14 +33,14 @@ Tensor Staging::Buffer(const Shape& shape, DType dtype) {
 }
 
 Tensor Staging::Outgoing(std::span<const Tensor> views, DType dtype) {
-  return StandIn(views, dtype, true);
+  return ContiguousBuffer(views, dtype, true);
 }
 
 Tensor Staging::Incoming(std::span<const Tensor> views, DType dtype) {
-  return StandIn(views, dtype, false);
+  return ContiguousBuffer(views, dtype, false);
 }
 
-Tensor Staging::StandIn(std::span<const Tensor> views, DType dtype, bool outgoing) {
+Tensor Staging::ContiguousBuffer(std::span<const Tensor> views, DType dtype, bool outgoing) {
   const Tensor& first = views[0];
   const Shape shape =
       views.size() == 1 ? first.shape() : Shape{std::ssize(views) * first.elements()};

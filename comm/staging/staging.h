@@ -8,20 +8,22 @@
 
 namespace weft::internal {
 
-// The most that one round of a collective stages.
+// One round of a collective stages at most this many bytes.
 inline constexpr int64_t kStagingBytes = int64_t{32} << 20;
 
-// Contiguous stand-ins for strided views, for transports that move only plain buffers. A round
-// asks for its buffers, calls Pack, moves the data and calls Unpack; the next reuses the memory.
+// Provides contiguous buffers for strided views, for transports that move only plain buffers. A
+// round asks for its buffers, calls Pack, moves the data and calls Unpack. The next round reuses
+// the memory.
 class Staging {
  public:
   explicit Staging(Device& device) : device_(device) {}
 
-  // A buffer of this round alone.
+  // Returns a buffer that is valid for this round only.
   Tensor Buffer(const Shape& shape, DType dtype);
 
-  // A contiguous tensor that holds `views`, which have one shape, one after the other as `dtype`:
-  // outgoing ones after Pack, incoming ones until Unpack. It is their own memory if that will do.
+  // These return a contiguous tensor that holds `views`, which have one shape, one after the other
+  // as `dtype`. Pack fills an outgoing tensor, and Unpack copies an incoming one to its views.
+  // Where the views already have that layout, the result is their own memory.
   Tensor Outgoing(std::span<const Tensor> views, DType dtype);
   Tensor Incoming(std::span<const Tensor> views, DType dtype);
   Tensor Outgoing(const Tensor& view) { return Outgoing({&view, 1}, view.dtype()); }
@@ -36,7 +38,7 @@ class Staging {
   bool in_use() const { return used_ > 0; }
 
  private:
-  Tensor StandIn(std::span<const Tensor> views, DType dtype, bool outgoing);
+  Tensor ContiguousBuffer(std::span<const Tensor> views, DType dtype, bool outgoing);
   void Flush(std::vector<CopyPair>& copies);
 
   Device& device_;
@@ -45,7 +47,7 @@ class Staging {
   std::vector<CopyPair> packs_, unpacks_;
 };
 
-// Block `i` of a contiguous tensor that holds blocks of this shape.
+// Returns block `i` of a contiguous tensor that holds blocks of this shape.
 Tensor BlockOf(const Tensor& blocks, const Shape& shape, int64_t i);
 
 }  // namespace weft::internal

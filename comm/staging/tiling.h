@@ -12,15 +12,15 @@ class Tiling {
  public:
   Tiling(const Shape& shape, int64_t limit);
 
-  // 0 for an empty shape.
+  // An empty shape has no tiles.
   int64_t count() const { return count_; }
-  // Tile `i` of a tensor of this shape.
+  // Returns tile `i` of a tensor of this shape.
   Tensor Tile(const Tensor& tensor, int64_t i) const;
 
  private:
-  int dim_ = 0;          // A tile is one deep before this dim, and whole after it.
-  int64_t step_ = 0;     // Its length in that dim,
-  int64_t per_dim_ = 1;  // which so many tiles cover.
+  int dim_ = 0;          // A tile has size 1 before this dim, and is whole after it.
+  int64_t step_ = 0;     // This is a tile's length in that dim.
+  int64_t per_dim_ = 1;  // This many tiles cover that dim.
   int64_t count_ = 0;
 };
 

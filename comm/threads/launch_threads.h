@@ -6,18 +6,18 @@
 
 namespace weft::internal {
 
-class Hub;
+class ThreadCoordinator;
 struct NcclApi;
 
 // Lets tests run the NCCL back end on CPU tensors.
-struct NcclStandIn {
+struct FakeNccl {
   const NcclApi& api;
-  // Gives a rank's CPU device streams and events. Called on the rank's thread.
-  std::function<std::shared_ptr<Device>(std::shared_ptr<Device>, Hub&, int rank)> add_streams;
+  // Gives a rank's CPU device streams and events. It is called on the rank's thread.
+  std::function<std::shared_ptr<Device>(std::shared_ptr<Device>, ThreadCoordinator&, int rank)> add_streams;
 };
 
-// Launch, with the ranks as threads of this process.
+// Implements Launch with the ranks as threads of this process.
 void LaunchThreads(const LaunchOptions& options, const std::function<void(World&)>& program,
-                   const NcclStandIn* stand_in = nullptr);
+                   const FakeNccl* fake_nccl = nullptr);
 
 }  // namespace weft::internal

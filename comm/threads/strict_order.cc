@@ -5,11 +5,11 @@
 namespace weft::internal {
 namespace {
 
-// Marks the transfers from `sender` to `receiver` that both have come to.
-void Pair(Call& sender, Call& receiver) {
-  for (Part& sent : sender.sends) {
+// Marks as done the transfers from `sender` to `receiver` that both sides have reached.
+void Pair(CollectiveCall& sender, CollectiveCall& receiver) {
+  for (MessageSpec& sent : sender.sends) {
     if (sent.number == 0 || sent.peer != receiver.index) continue;
-    for (Part& received : receiver.receives) {
+    for (MessageSpec& received : receiver.receives) {
       if (received.peer == sender.index && received.number == sent.number) {
         sent.number = received.number = 0;
         break;
@@ -18,11 +18,11 @@ void Pair(Call& sender, Call& receiver) {
   }
 }
 
-// The members with which an exchange has transfers to do.
-std::vector<int> OpenPeers(const Call& call) {
+// Returns the members with which an exchange still has transfers to do.
+std::vector<int> OpenPeers(const CollectiveCall& call) {
   std::vector<int> peers;
-  for (const std::vector<Part>* parts : {&call.sends, &call.receives}) {
-    for (const Part& part : *parts) {
+  for (const std::vector<MessageSpec>* parts : {&call.sends, &call.receives}) {
+    for (const MessageSpec& part : *parts) {
       if (part.number != 0) peers.push_back(part.peer);
     }
   }
@@ -33,7 +33,7 @@ std::vector<int> OpenPeers(const Call& call) {
 
 }  // namespace
 
-int64_t StrictOrder::Enqueue(const Call& call) {
+int64_t StrictOrder::Enqueue(const CollectiveCall& call) {
   std::vector<int> changed = {call.rank()};
   int64_t place = 0;
   {
@@ -43,7 +43,7 @@ int64_t StrictOrder::Enqueue(const Call& call) {
     queue.calls.push_back(call);
     for (size_t i = 0; i < changed.size(); ++i) Advance(changed[i], changed);
   }
-  for (int rank : changed) hub_.Wake(rank);
+  for (int rank : changed) coordinator_.Wake(rank);
   return place;
 }
 
@@ -55,17 +55,17 @@ void StrictOrder::Await(int rank, int64_t place) {
     return {fmt::format("{}, the head of its queue (strict mode)", queue.calls.front()),
             Absent(queue.calls.front())};
   };
-  hub_.Await(rank, [&] { return queue.retired > place; }, describe);
+  coordinator_.Await(rank, [&] { return queue.retired > place; }, describe);
 }
 
-Call* StrictOrder::Counterpart(const Call& call, int member) {
-  std::deque<Call>& calls = queues_[call.group->ranks[member]].calls;
+CollectiveCall* StrictOrder::Counterpart(const CollectiveCall& call, int member) {
+  std::deque<CollectiveCall>& calls = queues_[call.group->ranks[member]].calls;
   const bool there = !calls.empty() && calls.front().group->hash == call.group->hash &&
                      calls.front().number == call.number;
   return there ? &calls.front() : nullptr;
 }
 
-std::vector<int> StrictOrder::Absent(const Call& call) {
+std::vector<int> StrictOrder::Absent(const CollectiveCall& call) {
   std::vector<int> ranks;
   if (call.kind == CollectiveKind::kExchange) {
     for (int peer : OpenPeers(call)) ranks.push_back(call.group->ranks[peer]);
@@ -79,15 +79,15 @@ std::vector<int> StrictOrder::Absent(const Call& call) {
 
 void StrictOrder::Advance(int rank, std::vector<int>& changed) {
   if (queues_[rank].calls.empty()) return;
-  Call& call = queues_[rank].calls.front();
-  const std::shared_ptr<const GroupName> group = call.group;
+  CollectiveCall& call = queues_[rank].calls.front();
+  const std::shared_ptr<const GroupId> group = call.group;
   if (call.kind != CollectiveKind::kExchange) {
     if (!Absent(call).empty()) return;
     for (int member : group->ranks) Retire(member, changed);
     return;
   }
   for (int peer : OpenPeers(call)) {
-    Call* other = Counterpart(call, peer);
+    CollectiveCall* other = Counterpart(call, peer);
     if (other == nullptr) continue;
     Pair(call, *other);
     Pair(*other, call);

@@ -5,55 +5,56 @@
 namespace weft::internal {
 
 // A member's part in one call, from its start to its end.
-class ThreadCommunicator::Ticket final : public Work::Pending {
+class ThreadCommunicator::ThreadWork final : public Work::Pending {
  public:
-  Ticket(ThreadCommunicator& owner, const Collective& collective, bool stays) : owner_(owner) {
-    const Member& member = owner.member_;
-    const Call& call = member.hub.Record(member.rank(), owner.log_, collective);
+  ThreadWork(ThreadCommunicator& owner, const Collective& collective, bool blocking) : owner_(owner) {
+    const GroupMember& member = owner.member_;
+    const CollectiveCall& call = member.coordinator.Record(member.rank(), owner.sequence_, collective);
     if (owner.strict_ != nullptr) place_ = owner.strict_->Enqueue(call);
     if (call.kind == CollectiveKind::kExchange) {
-      exchange_ = owner.switchboard_.Start(member, collective, call);
+      exchange_ = owner.send_recv_.Start(member, collective, call);
     } else {
-      meeting_ = owner.next_meeting_;
-      owner.next_meeting_ = meeting_->Join(member, collective, call, stays);
+      rendezvous_ = owner.next_rendezvous_;
+      owner.next_rendezvous_ = rendezvous_->Join(member, collective, call, blocking);
     }
   }
-  ~Ticket() override {
-    if (meeting_ != nullptr) meeting_->Abandon();
+  ~ThreadWork() override {
+    if (rendezvous_ != nullptr) rendezvous_->Abandon();
   }
 
   void Wait() override {
-    const Member& member = owner_.member_;
+    const GroupMember& member = owner_.member_;
     if (owner_.strict_ != nullptr) owner_.strict_->Await(member.rank(), place_);
-    if (exchange_) return Switchboard::Finish(member, *exchange_);
-    meeting_->Finish(member);
-    meeting_ = nullptr;
+    if (exchange_) return SendRecvMatcher::Finish(member, *exchange_);
+    rendezvous_->Finish(member);
+    rendezvous_ = nullptr;
   }
 
  private:
   ThreadCommunicator& owner_;
   int64_t place_ = 0;
-  Meeting* meeting_ = nullptr;
-  std::optional<Switchboard::Exchange> exchange_;
+  Rendezvous* rendezvous_ = nullptr;
+  std::optional<SendRecvMatcher::Exchange> exchange_;
 };
 
-ThreadCommunicator::ThreadCommunicator(Hub& hub, StrictOrder* strict, ThreadGroup& group, int rank,
+ThreadCommunicator::ThreadCommunicator(ThreadCoordinator& coordinator, StrictOrder* strict, ThreadGroup& group, int rank,
                                        Device& device)
     : strict_(strict),
-      switchboard_(group.switchboard),
-      next_meeting_(group.first_meeting),
-      log_(group.ranks, device.kind(), rank),
-      member_{hub, device, group.ranks, log_.index, device.kind() == DeviceKind::kCpu} {}
+      send_recv_(group.send_recv),
+      next_rendezvous_(group.first_rendezvous),
+      sequence_(group.ranks, device.kind(), rank),
+      member_{coordinator, device, group.ranks, sequence_.index, device.kind() == DeviceKind::kCpu} {}
 
 Work ThreadCommunicator::Start(const Collective& collective) {
-  return Work(std::make_unique<Ticket>(*this, collective, false));
+  return Work(std::make_unique<ThreadWork>(*this, collective, false));
 }
 
 void ThreadCommunicator::Run(const Collective& collective) {
-  // A strict member may be held back, and so must not keep the work for itself.
-  Ticket(*this, collective, strict_ == nullptr).Wait();
+  // In strict mode a member may have to wait for its earlier calls, so it must not claim all the
+  // work.
+  ThreadWork(*this, collective, strict_ == nullptr).Wait();
 }
 
-void ThreadCommunicator::Abort() { member_.hub.Abort(AbortHeadline(member_.rank(), ranks())); }
+void ThreadCommunicator::Abort() { member_.coordinator.Abort(AbortHeadline(member_.rank(), ranks())); }
 
 }  // namespace weft::internal

@@ -1,29 +1,29 @@
 #pragma once
 
 #include "weft/comm/communicator.h"
-#include "weft/comm/threads/meeting.h"
+#include "weft/comm/threads/rendezvous.h"
 #include "weft/comm/threads/strict_order.h"
-#include "weft/comm/threads/switchboard.h"
+#include "weft/comm/threads/send_recv_matcher.h"
 
 namespace weft::internal {
 
-// What the members of a group of threads share. It outlives them all.
+// The members of a group of threads share this state, which outlives them all.
 struct ThreadGroup {
   explicit ThreadGroup(std::span<const int> ranks)
       : ranks(ranks.begin(), ranks.end()),
-        first_meeting(Meeting::StartRing(static_cast<int>(ranks.size()), meetings)) {}
+        first_rendezvous(Rendezvous::StartRing(static_cast<int>(ranks.size()), ring)) {}
 
   std::vector<int> ranks;
-  Meeting::Ring meetings;
-  Meeting* first_meeting;
-  Switchboard switchboard;
+  Rendezvous::Ring ring;
+  Rendezvous* first_rendezvous;
+  SendRecvMatcher send_recv;
 };
 
 // Moves tensors between threads through the memory that they share.
 class ThreadCommunicator final : public Communicator {
  public:
   // `strict` is null unless the launch is strict.
-  ThreadCommunicator(Hub& hub, StrictOrder* strict, ThreadGroup& group, int rank, Device& device);
+  ThreadCommunicator(ThreadCoordinator& coordinator, StrictOrder* strict, ThreadGroup& group, int rank, Device& device);
 
   std::span<const int> ranks() const override { return member_.ranks; }
   int index() const override { return member_.index; }
@@ -32,13 +32,13 @@ class ThreadCommunicator final : public Communicator {
   void Abort() override;
 
  private:
-  class Ticket;
+  class ThreadWork;
 
   StrictOrder* strict_;
-  Switchboard& switchboard_;
-  Meeting* next_meeting_;
-  GroupLog log_;
-  Member member_;
+  SendRecvMatcher& send_recv_;
+  Rendezvous* next_rendezvous_;
+  GroupSequence sequence_;
+  GroupMember member_;
 };
 
 }  // namespace weft::internal

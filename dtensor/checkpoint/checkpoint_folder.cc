@@ -76,7 +76,7 @@ std::pair<Descriptor, bool> OpenManifest(const std::string& folder) {
   return {open_in(folder), false};
 }
 
-// Zeros if there is no file.
+// Returns zeros if there is no such file.
 std::pair<dev_t, ino_t> InodeOf(const Descriptor& file) {
   struct stat status = {};
   if (fstat(file.get(), &status) != 0) return {};
@@ -179,7 +179,7 @@ void CheckpointFolder::ReadUnchanged(const std::function<void()>& read) const {
 
 std::string KeepCheckpoint(const CheckpointFolder& folder) {
   const std::string manifest = folder.manifest()->Format();
-  // Named by its contents, so that keeping it again changes nothing.
+  // The subfolder is named after the checkpoint's contents, so keeping it again changes nothing.
   const auto checksum = static_cast<uint32_t>(absl::ComputeCrc32c(manifest));
   std::string kept = In(folder.path(), fmt::format("replaced-{:08x}", checksum));
   MakeFolders(kept);

@@ -12,10 +12,11 @@
 #include "weft/dtensor/checkpoint/manifest.h"
 #include "weft/io/file.h"
 
-// Where a checkpoint's files are, and how one checkpoint replaces another. New files are written to
-// a staging folder inside the checkpoint's, and count from the moment that their manifest appears
-// there. They are then moved up, the manifest last. Readers look in both places, so every state on
-// the way is a whole checkpoint. It needs nothing of the file system but an atomic rename.
+// This file says where a checkpoint's files are, and how one checkpoint replaces another. New files
+// are written to a staging folder inside the checkpoint's folder, and the save is committed when
+// their manifest appears there. They are then moved up, the manifest last. Readers look in both
+// places, so every state on the way is a whole checkpoint. The file system only needs to provide an
+// atomic rename.
 namespace weft::internal {
 
 // Says that a save got in the way of a reader, which may try again.
@@ -30,7 +31,7 @@ void RetryIfReplaced(const std::function<void()>& read);
 // Finds the files that a checkpoint's manifest lists.
 struct FileLocator {
   std::string folder;
-  bool staged = false;  // Whether some may not have been moved up yet.
+  bool staged = false;  // This is true if some files may still be in the staging folder.
 
   bool Has(std::string_view name) const;
   std::string PathOf(std::string_view name) const;
@@ -44,52 +45,54 @@ struct FileLocator {
       return std::make_unique<File>(PathOf(name));  // It may just have been moved up.
     }
   }
-  // All of a file that holds no tensors.
+  // Reads the whole of a file that holds no tensors.
   std::string ReadSmall(std::string_view name) const;
   // Throws unless `checksum` is the one that the file was saved with.
   void CheckChecksum(const Manifest::File& file, uint32_t checksum) const;
 };
 
-// A checkpoint's folder, as it was at one moment, for reading.
+// A snapshot of a checkpoint's folder, for reading.
 class CheckpointFolder {
  public:
-  // Throws if it is no folder, or has a bad manifest.
+  // Throws if `path` is not a folder, or has a bad manifest.
   explicit CheckpointFolder(std::string path);
 
   const std::string& path() const { return files_.folder; }
   const FileLocator& files() const { return files_; }
-  // None if weft has saved no checkpoint here.
+  // There is no manifest if weft has saved no checkpoint here.
   const std::optional<Manifest>& manifest() const { return manifest_; }
-  // The names of the files with this ending that weft did not write, sorted.
+  // Returns the sorted names of the files with this ending that weft did not write.
   std::vector<std::string> OtherFiles(std::string_view ending) const;
 
-  // Throws CheckpointReplaced if a save has been committed or completed since that moment. If not,
-  // the files that have been opened so far, by any process, are the manifest's.
+  // Throws CheckpointReplaced if a save has been committed or completed since the snapshot.
+  // Otherwise the files that any process has opened so far are the ones that the manifest lists.
   void CheckUnchanged() const;
-  // Calls `read`, and then CheckUnchanged even if it throws, so that no sound file gets the blame.
+  // Calls `read`, and then CheckUnchanged even if `read` throws, so that a concurrent save is not
+  // reported as a damaged file.
   void ReadUnchanged(const std::function<void()>& read) const;
 
  private:
   FileLocator files_;
-  // It stays open so that no later manifest can get its inode, which is what tells saves apart.
+  // The manifest stays open so that no later one can get its inode, which is what tells saves
+  // apart.
   std::shared_ptr<Descriptor> manifest_file_;
   std::optional<Manifest> manifest_;
-  std::optional<Manifest> replaced_;  // While staged files are being moved up.
+  std::optional<Manifest> replaced_;  // It is set while staged files are being moved up.
 };
 
-// Gives the files of a folder's checkpoint second names in a folder inside it, where later saves
-// leave them alone, and returns that folder. No data is copied.
+// Hard-links the files of a folder's checkpoint into a subfolder that later saves leave alone, and
+// returns that subfolder. No data is copied.
 std::string KeepCheckpoint(const CheckpointFolder& folder);
 
-// Where the files of a save in progress go.
+// Returns the folder that holds the files of a save in progress.
 std::string StagingFolder(const std::string& folder);
 
-// One save, as the single process that leads it sees it. Without Commit it leaves no trace.
+// Stages and commits one save, in the process of rank 0. Without Commit it leaves no trace.
 class StagedSave {
  public:
   // Makes the folders, and completes or discards what a killed save left. It locks the folder,
-  // unless it is given the lock. Throws if another run has that, or if files that are not a
-  // checkpoint's are in the way of `file_names`.
+  // unless it is given the lock. Throws if another run holds the lock, or if one of `file_names` is
+  // taken by a file that is not a checkpoint's.
   StagedSave(std::string folder, const std::vector<std::string>& file_names,
              std::shared_ptr<FolderLock> lock = nullptr);
   StagedSave(const StagedSave&) = delete;

@@ -74,7 +74,7 @@ CheckpointReader::CheckpointReader(const std::string& folder) {
       CheckCovered(name, tensor);
     }
   } catch (const Error&) {
-    // A damaged file is the better thing to name.
+    // If a file is damaged, the error should name that file instead.
     for (const Manifest::File& file : files_) Verify(file);
     throw;
   }
@@ -153,7 +153,7 @@ void CheckpointReader::CheckCovered(const std::string& name, const StoredTensor&
   int64_t elements = 0;
   for (const Block& block : tensor.blocks) {
     elements += block.box.elements();
-    // With a manifest, the checksums vouch for the blocks being those of one save.
+    // With a manifest, the checksums already prove that the blocks come from one save.
     if (has_manifest()) continue;
     for (const Block* other : tensor.BlocksIn(block.box)) {
       if (other == &block) continue;

@@ -14,21 +14,22 @@
 
 namespace weft::internal {
 
-// A checkpoint as whole tensors, whichever ranks wrote it. A folder without a manifest is read as
-// PyTorch's: all its safetensors files, with no checksums.
+// Reads a checkpoint as whole tensors, whichever ranks wrote it. A folder without a manifest is
+// read as PyTorch's: all its safetensors files, with no checksums.
 //
-// It keeps the files open, so it goes on reading one checkpoint while saves replace it. If there
-// are too many for that, reading throws CheckpointReplaced after a save.
+// The reader keeps the files open, so it goes on reading one checkpoint while saves replace it. If
+// there are too many files for that, reading throws CheckpointReplaced after a save.
 class CheckpointReader {
  public:
   struct StoredTensor {
     DType dtype;
     Shape shape;
-    std::vector<Block> blocks;  // Of files(), sorted by their offset on `sorted_dim`.
+    // They refer to files(), and are sorted by their offset on `sorted_dim`.
+    std::vector<Block> blocks;
     int sorted_dim = 0;
-    int64_t longest = 0;  // The largest size of a block on that dim.
+    int64_t longest = 0;  // This is the largest size of a block on that dim.
 
-    // The blocks that share elements with `box`, found without looking at all of them.
+    // Returns the blocks that share elements with `box`, without looking at all of them.
     std::vector<const Block*> BlocksIn(const Box& box) const;
   };
 
@@ -46,7 +47,7 @@ class CheckpointReader {
 
   // Reads all of a file, and throws if its checksum is not the manifest's.
   void Verify(const Manifest::File& file) const;
-  // The verified contents of the files that hold no tensors, by name.
+  // Returns the verified contents of the files that hold no tensors, by name.
   std::map<std::string, std::string> ReadSmallFiles() const;
 
   // Throws if there is no such tensor.

@@ -59,7 +59,8 @@ std::vector<std::filesystem::path> LockFilesIn(const std::string& folder) {
 
 // Returns false if the file system has no flock.
 bool Flock(const Descriptor& opened, const std::string& folder) {
-  // The holder makes its lock file just after it gets the flock, and clears away those of the dead.
+  // The holder makes its lock file just after it gets the flock, and removes those of dead
+  // processes.
   for (int tries = 200; flock(opened.get(), LOCK_EX | LOCK_NB) != 0; --tries) {
     if (errno != EWOULDBLOCK) return false;
     const std::vector<std::filesystem::path> files = LockFilesIn(folder);
@@ -70,7 +71,7 @@ bool Flock(const Descriptor& opened, const std::string& folder) {
   return true;
 }
 
-// None if the file is gone. Opening it makes a network file system ask its server.
+// Returns nothing if the file is gone. Opening it makes a network file system ask its server.
 std::optional<std::pair<int64_t, int64_t>> LastTouch(const std::string& path) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
   struct stat status = {};
@@ -79,11 +80,11 @@ std::optional<std::pair<int64_t, int64_t>> LastTouch(const std::string& path) {
 }
 
 // Watches for a change, since the clocks of two hosts need not agree.
-bool IsTouchedWithin(const std::string& path, milliseconds patience) {
+bool IsTouchedWithin(const std::string& path, milliseconds stale_after) {
   constexpr int kLooks = 10 * kTouchesPerPatience;
   const auto first = LastTouch(path);
   for (int look = 0; first && look < kLooks; ++look) {
-    std::this_thread::sleep_for(patience / kLooks);
+    std::this_thread::sleep_for(stale_after / kLooks);
     if (const auto now = LastTouch(path); now != first) return now.has_value();
   }
   return false;
@@ -91,9 +92,9 @@ bool IsTouchedWithin(const std::string& path, milliseconds patience) {
 
 }  // namespace
 
-class FolderLock::Hold {
+class FolderLock::Lease {
  public:
-  Hold(const std::string& folder, milliseconds period)
+  Lease(const std::string& folder, milliseconds period)
       : folder_(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)),
         has_flock_(Flock(folder_, folder)),
         path_(std::filesystem::path(folder) / fmt::format("{}{:08x}+{}@{}", kLockPrefix,
@@ -110,7 +111,7 @@ class FolderLock::Hold {
       }
     });
   }
-  ~Hold() { unlink(path_.c_str()); }
+  ~Lease() { unlink(path_.c_str()); }
 
   bool has_flock() const { return has_flock_; }
   const std::filesystem::path& path() const { return path_; }
@@ -123,32 +124,32 @@ class FolderLock::Hold {
   std::jthread heartbeat_;
 };
 
-FolderLock::FolderLock(std::string folder, milliseconds patience)
-    : folder_(std::move(folder)), patience_(patience) {
+FolderLock::FolderLock(std::string folder, milliseconds stale_after)
+    : folder_(std::move(folder)), stale_after_(stale_after) {
   if (folder_.empty()) Fail("cannot save a checkpoint in a folder with an empty name");
   Acquire();
 }
 
 FolderLock::~FolderLock() = default;
 
-bool FolderLock::held() const { return hold_ != nullptr && LastTouch(hold_->path()); }
+bool FolderLock::held() const { return lease_ != nullptr && LastTouch(lease_->path()); }
 
 void FolderLock::Acquire() {
   if (held()) return;
-  hold_.reset();
+  lease_.reset();
   if (!IsFolder(folder_)) {
     MakeFolders(folder_);
     SyncFolder(ParentFolder(folder_));
   }
   // Each process makes its file before it looks for others, so no two can miss each other.
-  auto hold = std::make_unique<Hold>(folder_, patience_ / kTouchesPerPatience);
+  auto hold = std::make_unique<Lease>(folder_, stale_after_ / kTouchesPerPatience);
   for (const std::filesystem::path& other : LockFilesIn(folder_)) {
     if (other.filename() == hold->path().filename()) continue;
     const bool known_dead = hold->has_flock() && HostOf(other) == ThisHost();
-    if (!known_dead && IsTouchedWithin(other, patience_)) FailLocked(folder_, other);
+    if (!known_dead && IsTouchedWithin(other, stale_after_)) FailLocked(folder_, other);
     unlink(other.c_str());
   }
-  hold_ = std::move(hold);
+  lease_ = std::move(hold);
 }
 
 }  // namespace weft::internal

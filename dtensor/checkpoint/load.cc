@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "weft/base/error.h"
-#include "weft/dtensor/checkpoint/agreement.h"
+#include "weft/dtensor/checkpoint/coordination.h"
 #include "weft/dtensor/checkpoint/checkpoint.h"
 #include "weft/dtensor/checkpoint/load_plan.h"
 #include "weft/dtensor/checkpoint/narrowing.h"
@@ -23,18 +23,18 @@ using internal::Json;
 using internal::LoadPlan;
 using internal::ShardFile;
 
-// The values of one target's box, held where a save cannot take them away: in open files, or in
-// memory once the process has too many of those.
-class HeldBox {
+// Reads one target's box. Until Fill, it keeps the values where a concurrent save cannot remove
+// them: in open files, or in memory once the process has too many files open.
+class TargetReader {
  public:
-  explicit HeldBox(const LoadPlan::Target& target)
+  explicit TargetReader(const LoadPlan::Target& target)
       : tensor_(target.tensor),
         name_(target.stored_name),
         dtype_(target.stored_dtype),
         box_(tensor_.box()) {}
 
-  // Takes the part of the box that a block of this file has.
-  void Take(const std::shared_ptr<const ShardFile>& file, const Block& block, bool keep_open,
+  // Adds the part of the box that lies in one block of this file.
+  void AddBlock(const std::shared_ptr<const ShardFile>& file, const Block& block, bool keep_open,
             const std::string& folder) {
     const Box part = Intersect(box_, block.box);
     std::vector<char> bytes;
@@ -81,7 +81,7 @@ class HeldBox {
 
   DTensor tensor_;
   std::string name_;
-  DType dtype_;  // In the files.
+  DType dtype_;  // The files store this dtype.
   Box box_;
   std::vector<std::pair<std::shared_ptr<const ShardFile>, Block>> in_files_;
   std::vector<std::pair<Box, std::vector<char>>> copies_;
@@ -102,9 +102,9 @@ std::map<std::string, std::string> VerifyFiles(const LoadPlan& plan) {
   return small_files;
 }
 
-std::vector<HeldBox> HoldBoxes(const LoadPlan& plan) {
-  std::vector<HeldBox> boxes(plan.targets.begin(), plan.targets.end());
-  std::vector<std::vector<std::pair<HeldBox*, const Block*>>> by_file(plan.shards.size());
+std::vector<TargetReader> HoldBoxes(const LoadPlan& plan) {
+  std::vector<TargetReader> boxes(plan.targets.begin(), plan.targets.end());
+  std::vector<std::vector<std::pair<TargetReader*, const Block*>>> by_file(plan.shards.size());
   for (size_t i = 0; i < boxes.size(); ++i) {
     for (const Block& block : plan.targets[i].blocks)
       by_file[block.file].emplace_back(&boxes[i], &block);
@@ -113,12 +113,13 @@ std::vector<HeldBox> HoldBoxes(const LoadPlan& plan) {
     const std::shared_ptr<const ShardFile> file = plan.files.Open<ShardFile>(plan.shards[i]);
     const bool keep_open = ShardFile::CanStayOpen();
     for (const auto& [box, block] : by_file[i])
-      box->Take(file, *block, keep_open, plan.files.folder);
+      box->AddBlock(file, *block, keep_open, plan.files.folder);
   }
   return boxes;
 }
 
-// Runs `read` on every rank. If a save has got in the way, that is the error, whatever they found.
+// Runs `read` on every rank. If a save has replaced the checkpoint meanwhile, that is reported in
+// place of any error that the ranks found.
 void ReadUnchanged(World& world, const LoadPlan& plan, const std::function<void()>& read) {
   std::optional<Error> failure;
   const auto attempt = [&] {
@@ -129,11 +130,11 @@ void ReadUnchanged(World& world, const LoadPlan& plan, const std::function<void(
     }
     return Json();
   };
-  internal::Agree(world, attempt, [&](const std::vector<Json>&) {
+  internal::Coordinate(world, attempt, [&](const std::vector<Json>&) {
     plan.folder->CheckUnchanged();
     return std::vector<Json>();
   });
-  internal::Agree(world, [&] { return failure ? throw *failure : Json(); });
+  internal::Coordinate(world, [&] { return failure ? throw *failure : Json(); });
 }
 
 }  // namespace
@@ -141,7 +142,7 @@ void ReadUnchanged(World& world, const LoadPlan& plan, const std::function<void(
 CheckpointExtras LoadCheckpoint(World& world, const std::string& folder,
                                 const NamedTensors& tensors, const LoadOptions& options) {
   CheckpointExtras extras;
-  std::vector<HeldBox> boxes;
+  std::vector<TargetReader> boxes;
   std::vector<DTensor> zeros;
   internal::RetryIfReplaced([&] {
     boxes.clear();
@@ -152,8 +153,8 @@ CheckpointExtras LoadCheckpoint(World& world, const std::string& folder,
       zeros = plan.zeros;
     });
   });
-  internal::Agree(world, [&] {
-    for (const HeldBox& box : boxes) box.Fill();
+  internal::Coordinate(world, [&] {
+    for (const TargetReader& box : boxes) box.Fill();
     for (const DTensor& zero : zeros) {
       if (zero.has_local()) zero.local().device().kernels().Fill(0, internal::MutableLocal(zero));
     }

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "weft/base/error.h"
-#include "weft/dtensor/checkpoint/agreement.h"
+#include "weft/dtensor/checkpoint/coordination.h"
 #include "weft/dtensor/checkpoint/checkpoint_reader.h"
 #include "weft/dtensor/checkpoint/migration.h"
 #include "weft/io/utf8.h"
@@ -143,7 +143,7 @@ LoadPlan PlanLoad(World& world, const std::string& folder, const NamedTensors& t
     plan.folder = planner.folder();
     return plans;
   };
-  const Json mine = Agree(world, [&] { return ListSpecs(tensors); }, plan_all);
+  const Json mine = Coordinate(world, [&] { return ListSpecs(tensors); }, plan_all);
 
   plan.files = {folder, mine.Get<bool>("staged")};
   for (const Json& target : mine["targets"].items()) {

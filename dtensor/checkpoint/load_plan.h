@@ -11,21 +11,21 @@
 
 namespace weft::internal {
 
-// What one rank reads in a load.
+// Says what one rank reads in a load.
 struct LoadPlan {
   struct Target {
     DTensor tensor;
     std::string stored_name;
     DType stored_dtype;
-    std::vector<Block> blocks;  // Those of `shards` that hold parts of this rank's box.
+    std::vector<Block> blocks;  // These blocks of `shards` hold parts of this rank's box.
   };
 
-  std::optional<CheckpointFolder> folder;  // On rank 0 only.
+  std::optional<CheckpointFolder> folder;  // Only rank 0 has it.
   FileLocator files;
-  std::vector<Target> targets;  // The tensors whose mesh has this rank.
-  std::vector<DTensor> zeros;   // Those that the checkpoint may lack, and does.
+  std::vector<Target> targets;  // These are the tensors whose mesh has this rank.
+  std::vector<DTensor> zeros;   // These tensors are optional and absent, and become zeros.
   std::vector<std::string> shards;
-  // This rank's share of the files to verify. It includes the manifest and every small file.
+  // This rank verifies these files. They include the manifest and every small file.
   std::vector<Manifest::File> to_verify;
   std::map<std::string, std::string> metadata;
 };

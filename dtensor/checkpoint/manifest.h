@@ -11,7 +11,7 @@
 
 namespace weft::internal {
 
-// What a checkpoint consists of.
+// Lists what a checkpoint consists of.
 struct Manifest {
   static constexpr std::string_view kFileName = "manifest.json";
   // The version that saves write. All earlier ones have the same layout, and still open.
@@ -32,7 +32,7 @@ struct Manifest {
   std::map<std::string, std::string> metadata;
   int version = kVersion;
 
-  // JSON, with a checksum of its own.
+  // Returns the manifest as JSON, with a checksum of its own.
   std::string Format() const;
   // Throws, naming `source`, unless the text is an unaltered manifest of a known version.
   static Manifest Parse(std::string text, std::string_view source);
@@ -44,8 +44,7 @@ inline constexpr std::string_view kShardEnding = ".safetensors";
 // Whether a checkpoint's file holds tensors.
 inline bool IsShardFile(std::string_view name) { return name.ends_with(kShardEnding); }
 
-// Refuses a name, found in `source`, that a checkpoint's file cannot have: any but a plain, visible
-// name inside the folder.
+// Refuses a file name, found in `source`, unless it is a plain, visible name inside the folder.
 void CheckFileName(std::string_view name, std::string_view source);
 
 }  // namespace weft::internal

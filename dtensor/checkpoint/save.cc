@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "weft/base/error.h"
-#include "weft/dtensor/checkpoint/agreement.h"
+#include "weft/dtensor/checkpoint/coordination.h"
 #include "weft/dtensor/checkpoint/checkpoint.h"
 #include "weft/dtensor/checkpoint/checkpoint_folder.h"
 #include "weft/dtensor/checkpoint/reserved_folder.h"
@@ -70,12 +70,12 @@ Manifest::File WriteExtra(const std::string& staging, const std::string& name,
   return {name, std::ssize(contents), static_cast<uint32_t>(absl::ComputeCrc32c(contents))};
 }
 
-// Null on all ranks but the first.
+// The result is null on all ranks but rank 0.
 std::unique_ptr<internal::StagedSave> Begin(World& world, const std::string& folder,
                                             const CheckpointExtras& extras,
                                             const std::shared_ptr<FolderLock>& lock) {
   std::unique_ptr<internal::StagedSave> save;
-  internal::Agree(world, [&] {
+  internal::Coordinate(world, [&] {
     if (world.rank() != 0) return Json();
     CheckMetadata(extras);
     save = std::make_unique<internal::StagedSave>(folder, FileNames(extras, world.size()), lock);
@@ -102,10 +102,10 @@ void Write(World& world, const std::string& folder, const internal::SavePlan& pl
     save.reset();
     return std::vector<Json>();
   };
-  internal::Agree(world, [&] { return WriteShard(world, staging, plan.mine); }, commit);
+  internal::Coordinate(world, [&] { return WriteShard(world, staging, plan.mine); }, commit);
 }
 
-// Names a folder that does not exist: inside `folder`, or beside it if that is no folder now.
+// Returns the name of a new folder inside `folder`, or beside it if `folder` is no longer a folder.
 std::string NewFolderNear(World& world, const std::string& folder) {
   const auto path = [&](bool inside, int number) {
     const size_t length = folder.find_last_not_of('/') + 1;
@@ -117,7 +117,7 @@ std::string NewFolderNear(World& world, const std::string& folder) {
     for (std::error_code ignored; std::filesystem::exists(path(inside, number), ignored);) ++number;
     return std::vector(ranks.size(), Json::Array().Push(inside).Push(number));
   };
-  const Json choice = internal::Agree(world, [] { return Json(); }, choose);
+  const Json choice = internal::Coordinate(world, [] { return Json(); }, choose);
   return path(choice[0].AsBool(), choice[1].As<int>());
 }
 

@@ -7,14 +7,14 @@
 #include <optional>
 
 #include "weft/base/error.h"
-#include "weft/dtensor/checkpoint/agreement.h"
+#include "weft/dtensor/checkpoint/coordination.h"
 #include "weft/dtensor/reshard.h"
 #include "weft/io/utf8.h"
 
 namespace weft::internal {
 namespace {
 
-// Which of the ranks that hold the same box this one is, and how many there are.
+// Gives a rank's index among the ranks that hold the same box, and their number.
 struct Replica {
   int index = 0, count = 1;
 };
@@ -42,8 +42,8 @@ uint64_t DigestRow(const Bits* row, int64_t count, uint64_t index) {
   return sum;
 }
 
-// A sum of hashes of each element's bits and global index. Those of a tensor's shards add up to the
-// same number however it is split.
+// Sums a hash of each element's bits and global index. The digests of a tensor's shards add up to
+// the same number however it is split.
 uint64_t Digest(const DTensor& tensor) {
   const Box box = tensor.box();
   if (box.empty()) return 0;
@@ -77,7 +77,8 @@ uint64_t Digest(const DTensor& tensor) {
   Fail("cannot save two different tensors under the name {}: {} and {}", Quoted(name), a, b);
 }
 
-// The tensors whose mesh has this rank, reduced, and with equal twins left out.
+// Returns the tensors whose mesh has this rank. A tensor that is listed twice with one spec and
+// equal values is returned once.
 NamedTensors HeldHere(World& world, const NamedTensors& reduced) {
   NamedTensors held;
   std::multimap<std::string_view, const DTensor*> earlier;
@@ -92,12 +93,12 @@ NamedTensors HeldHere(World& world, const NamedTensors& reduced) {
     }
     const auto [first, last] = earlier.equal_range(name);
     const Spec& spec = tensor.spec();
-    const auto twin =
+    const auto duplicate =
         std::find_if(first, last, [&](const auto& other) { return other.second->spec() == spec; });
-    if (twin == last) {
+    if (duplicate == last) {
       earlier.emplace(name, &tensor);
       held.emplace_back(name, tensor);
-    } else if (Digest(*twin->second) != Digest(tensor)) {
+    } else if (Digest(*duplicate->second) != Digest(tensor)) {
       FailDifferent(name, spec, spec);
     }
   }
@@ -105,7 +106,7 @@ NamedTensors HeldHere(World& world, const NamedTensors& reduced) {
 }
 
 // Gives each tensor to the replica that has the least to write so far.
-class WorkSharer {
+class WriteBalancer {
  public:
   int NextWriter(const Spec& spec) {
     uint32_t replicated_axes = 0;
@@ -123,12 +124,12 @@ class WorkSharer {
   absl::flat_hash_map<std::pair<DeviceMesh, uint32_t>, std::vector<int64_t>> loads_;
 };
 
-// What all ranks hold, as rank 0 sees it. A name has one copy for each spec that it is held with,
-// and the first copy is the one that is written.
-class Catalog {
+// Plans the save on rank 0, from the tensors that all ranks hold. A name has one copy for each spec
+// that it is held with, and the first copy is the one that is written.
+class GlobalSavePlanner {
  public:
   // Throws unless every rank of each tensor's mesh lists it.
-  explicit Catalog(const std::vector<Json>& lists) : held_(ReadSpecs(lists)) {
+  explicit GlobalSavePlanner(const std::vector<Json>& lists) : held_(ReadSpecs(lists)) {
     for (int rank = 0; rank < std::ssize(held_); ++rank) {
       for (const auto& [name, spec, optional] : held_[rank]) {
         if (spec.mesh().ranks().front() == rank) AddCopy(name, spec);
@@ -141,10 +142,10 @@ class Catalog {
         tensors_.at(name).copies[place->second].listed[spec.mesh().IndexOf(rank)] = true;
       }
     }
-    WorkSharer sharer;
+    WriteBalancer balancer;
     for (auto& [name, tensor] : tensors_) {
       for (const Copy& copy : tensor.copies) CheckListedByAll(name, copy);
-      tensor.writer = sharer.NextWriter(tensor.copies[0].spec);
+      tensor.writer = balancer.NextWriter(tensor.copies[0].spec);
     }
   }
 
@@ -155,8 +156,8 @@ class Catalog {
     }
   }
 
-  // The places in a rank's list of the tensors that it writes, and of those that it digests because
-  // another rank or copy should have the same values.
+  // Returns the indices, in a rank's list, of the tensors that it writes, and of those that it must
+  // digest because another rank or copy should have the same values.
   Json TasksOf(int rank) const {
     Json write = Json::Array(), digest = Json::Array();
     for (size_t i = 0; i < held_[rank].size(); ++i) {
@@ -197,12 +198,12 @@ class Catalog {
   using Key = std::pair<std::string_view, Spec>;
   struct Copy {
     Spec spec;
-    std::vector<bool> listed;    // By each rank of the mesh.
-    std::vector<uint64_t> sums;  // Of the digests of each replica.
+    std::vector<bool> listed;    // This says whether each rank of the mesh has listed it.
+    std::vector<uint64_t> sums;  // This sums the digests of each replica.
   };
   struct Copies {
     std::vector<Copy> copies;
-    int writer = 0;  // A replica of the first.
+    int writer = 0;  // This replica of the first copy writes it.
   };
 
   [[noreturn]] static void FailUnlisted(std::string_view name, const Spec& spec, int by,
@@ -227,9 +228,10 @@ class Catalog {
     }
   }
 
-  std::vector<std::vector<NamedSpec>> held_;  // By rank. It owns the names.
+  std::vector<std::vector<NamedSpec>> held_;  // It is indexed by rank, and owns the names.
   std::map<std::string_view, Copies> tensors_;
-  absl::flat_hash_map<Key, size_t> places_;  // Among the copies of the name.
+  // The value is an index among the copies of the name.
+  absl::flat_hash_map<Key, size_t> places_;
 };
 
 }  // namespace
@@ -243,20 +245,20 @@ SavePlan PlanSave(World& world, const NamedTensors& tensors) {
 
   SavePlan plan;
   NamedTensors held;
-  std::optional<Catalog> catalog;
-  const Json tasks = Agree(
+  std::optional<GlobalSavePlanner> planner;
+  const Json tasks = Coordinate(
       world,
       [&] {
         held = HeldHere(world, reduced);
         return ListSpecs(held);
       },
       [&](const std::vector<Json>& lists) {
-        catalog.emplace(lists).Describe(plan);
+        planner.emplace(lists).Describe(plan);
         std::vector<Json> all_tasks(world.size());
-        for (int rank = 0; rank < world.size(); ++rank) all_tasks[rank] = catalog->TasksOf(rank);
+        for (int rank = 0; rank < world.size(); ++rank) all_tasks[rank] = planner->TasksOf(rank);
         return all_tasks;
       });
-  Agree(
+  Coordinate(
       world,
       [&] {
         std::vector<int64_t> digests(held.size());
@@ -266,7 +268,7 @@ SavePlan PlanSave(World& world, const NamedTensors& tensors) {
         return Json(digests);
       },
       [&](const std::vector<Json>& digests) {
-        catalog->CheckSameValues(digests);
+        planner->CheckSameValues(digests);
         return std::vector<Json>();
       });
 

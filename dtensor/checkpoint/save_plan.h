@@ -9,11 +9,11 @@
 
 namespace weft::internal {
 
-// Who writes what in a save.
+// Says which rank writes which tensor in a save.
 struct SavePlan {
-  // What all ranks save between them. Only rank 0 knows it.
+  // These are the tensors that all ranks save between them. Only rank 0 knows them.
   std::map<std::string, Manifest::Tensor, std::less<>> tensors;
-  // The tensors whose shard this rank writes. None is Partial.
+  // This rank writes its shard of these tensors. None of them is Partial.
   NamedTensors mine;
 };
 

@@ -12,16 +12,16 @@
 namespace weft::internal {
 
 struct Block {
-  size_t file = 0;    // In a list of the holder's.
-  int64_t start = 0;  // Of its bytes in that file.
-  Box box;            // In its tensor.
+  size_t file = 0;    // This is an index into the owner's list of files.
+  int64_t start = 0;  // The block's bytes begin here in that file.
+  Box box;            // The block covers this box of its tensor.
 };
 
 // Says where a shard file's blocks lie in their tensors, under the keys that PyTorch uses.
 SafetensorsMetadata ShardMetadata(const std::map<std::string, Dims>& offsets);
-// Reads that back: one box for each entry.
+// Reads that metadata back, as one box for each entry.
 std::vector<Box> BoxesOf(const SafetensorsFile& shard);
-// Whether weft wrote it, so that it must have a manifest.
+// Returns whether weft wrote the file, in which case its folder must have a manifest.
 bool NeedsManifest(const SafetensorsFile& shard);
 
 // An open shard file, whose contents stay readable even if a save replaces it.
@@ -31,7 +31,7 @@ class ShardFile {
   ShardFile(const ShardFile&) = delete;
   ~ShardFile();
 
-  // Whether this process has at most half as many shard files open as it may have files.
+  // Returns whether the open shard files take at most half of this process's limit on open files.
   static bool CanStayOpen();
 
   uint32_t Checksum() const { return file_.Checksum(0, file_.size()); }

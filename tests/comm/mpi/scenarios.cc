@@ -16,7 +16,7 @@
 #include "weft/tests/comm/conformance/faults.h"
 #include "weft/tests/comm/conformance/samples.h"
 #include "weft/tests/comm/conformance/suite.h"
-#include "weft/tests/comm/nccl_checker/careless_nccl.h"
+#include "weft/tests/comm/nccl_checker/no_op_nccl.h"
 #include "weft/tests/support/expect.h"
 
 namespace weft::testing {
@@ -55,17 +55,17 @@ void SameBadInputEverywhere() {
   Expect(false, "the launch did not fail");
 }
 
-void LaunchOnCarelessNccl(const LaunchOptions& options,
+void LaunchOnNoOpNccl(const LaunchOptions& options,
                           const std::function<void(World&)>& program) {
-  internal::LaunchProcesses(options, program, 1 << 20, &CarelessNccl());
+  internal::LaunchProcesses(options, program, 1 << 20, &NoOpNccl());
 }
 
 void MismatchesOnNccl() {
   for (const Fault& fault : Faults()) {
-    if (fault.ranks == ThisProcess().count) ExpectReported(fault, LaunchOnCarelessNccl, 3);
+    if (fault.ranks == ThisProcess().count) ExpectReported(fault, LaunchOnNoOpNccl, 3);
   }
   // Calls that match all end, in whatever order they are waited for.
-  LaunchOnCarelessNccl({}, [](World& world) {
+  LaunchOnNoOpNccl({}, [](World& world) {
     const int next = (world.rank() + 1) % world.size();
     const int last = (world.rank() + world.size() - 1) % world.size();
     const std::vector<Tensor> each(world.size(), Blank(world.device(), {2}, DType::kF32));
@@ -91,7 +91,7 @@ DTensor Ones(World& world, int64_t length, const Placement& placement) {
 }
 
 void Reads() {
-  const Launcher launchers[] = {Launch, LaunchOnCarelessNccl};
+  const Launcher launchers[] = {Launch, LaunchOnNoOpNccl};
   for (const Launcher& launch : launchers) {
     // The ranks disagree on a length, and yet one of them receives just what it expects.
     for (void (*read)(World&) :

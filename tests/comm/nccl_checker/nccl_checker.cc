@@ -5,9 +5,9 @@
 #include <map>
 #include <optional>
 
-#include "weft/comm/threads/hub.h"
+#include "weft/comm/threads/thread_coordinator.h"
 #include "weft/comm/threads/launch_threads.h"
-#include "weft/tests/comm/nccl_checker/fabric.h"
+#include "weft/tests/comm/nccl_checker/simulated_streams.h"
 
 struct weft::internal::NcclCommunicatorState {
   enum class Life { kJoining, kReady, kLaunching, kFinalizing, kFinalized, kGone };
@@ -29,10 +29,10 @@ using internal::NcclType;
 using Life = internal::NcclCommunicatorState::Life;
 
 struct Network {
-  explicit Network(int ranks) : fabric(ranks) {}
+  explicit Network(int ranks) : streams(ranks) {}
 
   std::mutex mutex;
-  Fabric fabric;
+  SimulatedStreams streams;
   std::deque<Clique> cliques;  // An id is an index here.
   std::string violation;       // The first.
 };
@@ -41,8 +41,8 @@ struct Network {
 // reach memory only when the compute stream waits for them, so a missing event shows as wrong data.
 class CheckedRank final : public Device {
  public:
-  CheckedRank(std::shared_ptr<Device> cpu, Network& network, internal::Hub& hub, int rank)
-      : network(network), hub(hub), rank(rank), cpu_(std::move(cpu)) {}
+  CheckedRank(std::shared_ptr<Device> cpu, Network& network, internal::ThreadCoordinator& coordinator, int rank)
+      : network(network), coordinator(coordinator), rank(rank), cpu_(std::move(cpu)) {}
   ~CheckedRank() override {
     for (const auto& comm : comms) {
       if (comm.life != Life::kGone) Violate("a communicator was neither destroyed nor aborted");
@@ -72,22 +72,22 @@ class CheckedRank final : public Device {
   Event Record(Stream stream) override {
     const std::lock_guard lock(network.mutex);
     return std::make_shared<int64_t>(stream == Stream::kCompute ? 0
-                                                                : network.fabric.enqueued(rank));
+                                                                : network.streams.enqueued(rank));
   }
   bool Reached(const Event& event) override {
     const std::lock_guard lock(network.mutex);
-    return !broken && network.fabric.finished(rank) >= *static_cast<int64_t*>(event.get());
+    return !broken && network.streams.finished(rank) >= *static_cast<int64_t*>(event.get());
   }
   void WaitOn(Stream stream, const Event& event) override {
     if (stream == Stream::kCommunication) {
       follows_compute = true;
     } else if (std::uncaught_exceptions() == 0) {
       while (broken) watchdog_(0);
-      hub.Await(
+      coordinator.Await(
           rank, [&] { return Reached(event); },
           [&] {
             const std::lock_guard lock(network.mutex);
-            return internal::Awaited{"a call of NCCL", network.fabric.Absent(rank)};
+            return internal::Awaited{"a call of NCCL", network.streams.Absent(rank)};
           });
       Deliver(*static_cast<int64_t*>(event.get()));
     }
@@ -101,7 +101,7 @@ class CheckedRank final : public Device {
   }
 
   Network& network;
-  internal::Hub& hub;
+  internal::ThreadCoordinator& coordinator;
   const int rank;
   std::deque<internal::NcclCommunicatorState> comms;
   int depth = 0;  // Of ncclGroupStart.
@@ -114,7 +114,7 @@ class CheckedRank final : public Device {
  private:
   void Deliver(int64_t count) {
     std::unique_lock lock(network.mutex);
-    const std::vector<NcclGroup> groups = network.fabric.TakeFinished(rank, count);
+    const std::vector<NcclGroup> groups = network.streams.TakeFinished(rank, count);
     lock.unlock();
     for (const NcclGroup& finished : groups) {
       for (const NcclOperation& call : finished) {
@@ -168,11 +168,11 @@ NcclResult CommInitRankConfig(NcclComm* comm, int ranks, internal::NcclId id, in
 NcclResult Launch() {
   try {
     const std::lock_guard lock(self->network.mutex);
-    if (!self->broken) self->network.fabric.Enqueue(self->rank, std::exchange(self->group, {}));
+    if (!self->broken) self->network.streams.Enqueue(self->rank, std::exchange(self->group, {}));
   } catch (const std::logic_error& error) {
     return self->Violate(error.what());
   }
-  for (int rank = 0; rank < self->hub.size(); ++rank) self->hub.Wake(rank);
+  for (int rank = 0; rank < self->coordinator.size(); ++rank) self->coordinator.Wake(rank);
   return NcclResult::kSuccess;
 }
 
@@ -330,14 +330,14 @@ const internal::NcclApi kApi = {
 
 void LaunchOnNcclChecker(const LaunchOptions& options, const std::function<void(World&)>& program) {
   Network network(std::max(options.ranks, 1));
-  const internal::NcclStandIn stand_in = {
-      kApi, [&](std::shared_ptr<Device> cpu, internal::Hub& hub, int rank) {
-        auto device = std::make_shared<CheckedRank>(std::move(cpu), network, hub, rank);
+  const internal::FakeNccl fake_nccl = {
+      kApi, [&](std::shared_ptr<Device> cpu, internal::ThreadCoordinator& coordinator, int rank) {
+        auto device = std::make_shared<CheckedRank>(std::move(cpu), network, coordinator, rank);
         self = device.get();
         return device;
       }};
   try {
-    internal::LaunchThreads(options, program, &stand_in);
+    internal::LaunchThreads(options, program, &fake_nccl);
   } catch (const std::exception&) {
     if (network.violation.empty()) throw;
   }

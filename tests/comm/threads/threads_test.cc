@@ -6,7 +6,7 @@
 #include <numeric>
 #include <thread>
 
-#include "weft/comm/check/journal.h"
+#include "weft/comm/check/flight_recorder.h"
 #include "weft/comm/cores.h"
 #include "weft/comm/launch.h"
 #include "weft/kernels/cuda_device.h"
@@ -172,10 +172,10 @@ TEST_CASE("the record of a collective does not grow with its group") {
   std::vector<Tensor> shards;
   for (const int rank : ranks)
     shards.push_back(Tensor::Empty(*cpu, {std::clamp(101 - 2 * rank, 0, 2)}, DType::kF32));
-  internal::GroupLog log(ranks, DeviceKind::kCpu, 0);
-  internal::Journal journal;
-  const internal::Call& call = journal.Record(
-      log, {.kind = CollectiveKind::kAllGather, .sends = {shards.data(), 1}, .receives = shards});
+  internal::GroupSequence sequence(ranks, DeviceKind::kCpu, 0);
+  internal::FlightRecorder recorder;
+  const internal::CollectiveCall& call = recorder.Record(
+      sequence, {.kind = CollectiveKind::kAllGather, .sends = {shards.data(), 1}, .receives = shards});
   CHECK(call.receives.size() == 3);
   for (const auto& [member, rows] : {std::pair(0, 2), {49, 2}, {50, 1}, {51, 0}, {999, 0}})
     CHECK(call.ReceivedFrom(member).shape[0] == rows);
