@@ -15,7 +15,8 @@ bool Finished(MPI_Request& request) {
 
 }  // namespace
 
-void ControlChannel::Send(int to, std::string bytes) {
+void ControlChannel::Send(int to, ControlTopic topic, std::string_view body) {
+  std::string bytes = static_cast<char>(topic) + std::string(body);
   if (bytes.size() > std::numeric_limits<int>::max()) {
     Fail("host channel: a message of {} bytes is past the limit of 2 GiB", bytes.size());
   }
@@ -27,7 +28,7 @@ void ControlChannel::Send(int to, std::string bytes) {
            "MPI_Issend");
 }
 
-void ControlChannel::Pump(absl::FunctionRef<void(int, std::string_view)> deliver) {
+void ControlChannel::Poll() {
   while (true) {
     int found = 0, size = 0;
     MPI_Message handle = nullptr;
@@ -45,14 +46,15 @@ void ControlChannel::Pump(absl::FunctionRef<void(int, std::string_view)> deliver
     while (!messages.empty() && Finished(messages.front().request)) {
       const std::string bytes = std::move(messages.front().bytes);
       messages.pop_front();
-      deliver(from, bytes);
+      if (!delivering_) continue;
+      handlers_.at(static_cast<ControlTopic>(bytes[0]))(from, std::string_view(bytes).substr(1));
     }
     entry = messages.empty() ? incoming_.erase(entry) : std::next(entry);
   }
 }
 
 bool ControlChannel::Drain() {
-  Pump([](int, std::string_view) {});
+  Poll();
   outgoing_.remove_if([](Message& message) { return Finished(message.request); });
   if (!outgoing_.empty()) return false;
   if (!draining_) CheckMpi(Mpi().Ibarrier(comm_, &drained_), "MPI_Ibarrier");

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <absl/functional/function_ref.h>
-
 #include <deque>
+#include <functional>
 #include <list>
 #include <map>
 #include <string>
@@ -11,16 +10,25 @@
 
 namespace weft::internal {
 
-// Byte strings between processes, in order between any two. No call blocks.
+enum class ControlTopic : char { kHostMessage, kStatus, kProbe, kOutcome };
+
+// Carries all messages between processes that are not tensors. Between any two processes they
+// arrive in order, whatever their topics. No call blocks.
 class ControlChannel {
  public:
+  using Handler = std::function<void(int from, std::string_view body)>;
+
   explicit ControlChannel(MPI_Comm comm) : comm_(comm) {}
 
-  void Send(int to, std::string bytes);
-  // Moves messages along, and hands over those that have arrived.
-  void Pump(absl::FunctionRef<void(int from, std::string_view bytes)> deliver);
-  // To be called again and again once the process has nothing more to send. Drops what arrives,
-  // and returns true when all processes have come to this and no message is under way.
+  // Every topic needs a handler before the first Poll.
+  void Subscribe(ControlTopic topic, Handler handler) { handlers_[topic] = std::move(handler); }
+  void Send(int to, ControlTopic topic, std::string_view body);
+  // Passes the messages that have arrived to their handlers.
+  void Poll();
+  // From now on, messages that arrive are dropped.
+  void StopDelivering() { delivering_ = false; }
+  // The process calls this repeatedly once it has nothing more to send or receive. It returns true
+  // when all processes have reached that point and no message is in flight.
   bool Drain();
 
  private:
@@ -30,9 +38,10 @@ class ControlChannel {
   };
 
   MPI_Comm comm_;
+  std::map<ControlTopic, Handler> handlers_;
   std::list<Message> outgoing_;
   std::map<int, std::deque<Message>> incoming_;
-  bool draining_ = false;
+  bool delivering_ = true, draining_ = false;
   MPI_Request drained_ = Mpi().request_null;
 };
 

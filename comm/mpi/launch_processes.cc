@@ -9,7 +9,7 @@ namespace {
 
 class ProcessBackend final : public Backend {
  public:
-  ProcessBackend(const LaunchOptions& options, MpiSession& session, Monitor& monitor,
+  ProcessBackend(const LaunchOptions& options, MpiSession& session, MpiRankMonitor& monitor,
                  int64_t message_bytes, const NcclApi* fake_nccl)
       : session_(session),
         monitor_(monitor),
@@ -42,7 +42,7 @@ class ProcessBackend final : public Backend {
 
  private:
   MpiSession& session_;
-  Monitor& monitor_;
+  MpiRankMonitor& monitor_;
   int64_t message_bytes_;
   const NcclApi* fake_nccl_;
   RankDevices devices_;
@@ -54,14 +54,14 @@ class ProcessBackend final : public Backend {
 void LaunchProcesses(const LaunchOptions& options, const std::function<void(World&)>& program,
                      int64_t message_bytes, const NcclApi* fake_nccl) {
   MpiSession session(options);
-  Monitor monitor(session, options.timeout_seconds);
+  MpiRankMonitor monitor(session, options.timeout_seconds);
   std::exception_ptr exception;
   try {
     ProcessBackend(options, session, monitor, message_bytes, fake_nccl).Run(options, program);
   } catch (...) {
     exception = std::current_exception();
   }
-  monitor.Conclude(exception);
+  monitor.failures().Conclude(exception, options.timeout_seconds);
 }
 
 std::string MpiVersion() {

@@ -2,13 +2,13 @@
 
 namespace weft::internal {
 
-MpiCallMatcher::MpiCallMatcher(MpiSession& session, Monitor& monitor, const GroupSequence& sequence, Device& device)
-    : monitor_(monitor),
+MpiCallMatcher::MpiCallMatcher(MpiSession& session, ProgressEngine& engine, const GroupSequence& sequence, Device& device)
+    : engine_(engine),
       group_(sequence.id),
       context_{session.MakeGroup(group_->ranks), device, group_->ranks, sequence.index, group_->hash},
       tags_(session.largest_tag()) {}
 
-MpiCallMatcher::~MpiCallMatcher() { monitor_.DropOperations(); }
+MpiCallMatcher::~MpiCallMatcher() { engine_.DropBackground(); }
 
 Work MpiCallMatcher::Start(const CollectiveCall& call) {
   tags_.Begin(call);
@@ -31,7 +31,7 @@ Work MpiCallMatcher::Start(const CollectiveCall& call) {
     pending->Add(MakeBarrier(context_, tags_.OfBarrier(call)));
   }
   if (!signals.empty()) pending->Add(MakeSignals(std::move(signals)));
-  return monitor_.RunInBackground(std::move(pending), call);
+  return engine_.RunInBackground(std::move(pending), call);
 }
 
 }  // namespace weft::internal

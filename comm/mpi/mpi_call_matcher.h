@@ -1,6 +1,7 @@
 #pragma once
 
-#include "weft/comm/mpi/mpi_rank_monitor.h"
+#include "weft/comm/check/rank_monitor.h"
+#include "weft/comm/mpi/progress_engine.h"
 #include "weft/comm/mpi/tag_generator.h"
 
 namespace weft::internal {
@@ -11,13 +12,13 @@ namespace weft::internal {
 class MpiCallMatcher final : public CallMatcher {
  public:
   // Blocks until all members have called it.
-  MpiCallMatcher(MpiSession& session, Monitor& monitor, const GroupSequence& sequence, Device& device);
+  MpiCallMatcher(MpiSession& session, ProgressEngine& engine, const GroupSequence& sequence, Device& device);
   ~MpiCallMatcher() override;
 
   Work Start(const CollectiveCall& call) override;
 
  private:
-  Monitor& monitor_;
+  ProgressEngine& engine_;
   std::shared_ptr<const GroupId> group_;
   MpiGroupContext context_;
   TagGenerator tags_;

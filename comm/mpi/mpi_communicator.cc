@@ -17,7 +17,7 @@ int64_t TileBytes(int64_t message_bytes, size_t members) {
 
 }  // namespace
 
-MpiCommunicator::MpiCommunicator(MpiSession& session, Monitor& monitor, std::span<const int> ranks,
+MpiCommunicator::MpiCommunicator(MpiSession& session, MpiRankMonitor& monitor, std::span<const int> ranks,
                                  Device& device, int64_t message_bytes)
     : monitor_(monitor),
       sequence_(ranks, device.kind(), session.rank()),
@@ -26,20 +26,20 @@ MpiCommunicator::MpiCommunicator(MpiSession& session, Monitor& monitor, std::spa
              sequence_.id->hash,          TileBytes(message_bytes, ranks.size())},
       tags_(session.largest_tag()) {}
 
-MpiCommunicator::~MpiCommunicator() { monitor_.DropOperations(); }
+MpiCommunicator::~MpiCommunicator() { monitor_.engine().DropBackground(); }
 
 Work MpiCommunicator::Start(const Collective& collective) {
   const CollectiveCall& call = monitor_.Record(sequence_, collective);
   auto pending = std::make_shared<PendingCollective>(context_);
   Post(collective, call, *pending);
-  return monitor_.RunInBackground(std::move(pending), call);
+  return monitor_.engine().RunInBackground(std::move(pending), call);
 }
 
 void MpiCommunicator::Run(const Collective& collective) {
   const CollectiveCall& call = monitor_.Record(sequence_, collective);
   PendingCollective pending(context_);
   Post(collective, call, pending);
-  monitor_.Finish(pending, call);
+  monitor_.engine().Finish(pending, call);
 }
 
 void MpiCommunicator::Abort() { monitor_.Abort(AbortHeadline(ranks()[index()], ranks())); }

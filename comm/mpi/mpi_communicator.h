@@ -12,7 +12,7 @@ namespace weft::internal {
 class MpiCommunicator final : public Communicator {
  public:
   // Blocks until all of `ranks` have called it. No message is longer than `message_bytes`.
-  MpiCommunicator(MpiSession& session, Monitor& monitor, std::span<const int> ranks, Device& device,
+  MpiCommunicator(MpiSession& session, MpiRankMonitor& monitor, std::span<const int> ranks, Device& device,
                   int64_t message_bytes);
   ~MpiCommunicator() override;
 
@@ -27,7 +27,7 @@ class MpiCommunicator final : public Communicator {
   void PostExchange(const Collective& collective, const CollectiveCall& call, PendingCollective& pending);
   void PostSignalsForEmptyShards(const CollectiveCall& call, PendingCollective& pending);
 
-  Monitor& monitor_;
+  MpiRankMonitor& monitor_;
   GroupSequence sequence_;
   MpiGroupContext context_;
   TagGenerator tags_;
