@@ -3,9 +3,7 @@
 #include <memory>
 #include <span>
 
-#include "weft/comm/communicator.h"
-#include "weft/comm/host_channel.h"
-#include "weft/kernels/device.h"
+#include "weft/comm/world.h"
 
 namespace weft::internal {
 
@@ -26,6 +24,11 @@ class Backend {
 
   // Returns once the collectives that this rank has issued are known to match its peers'.
   virtual void VerifyCollectives() = 0;
+
+  // The World must not outlive this back end. `tracer` may be null.
+  World MakeWorld(DeviceKind default_device, uint64_t seed, Tracer* tracer) {
+    return {*this, default_device, seed, tracer};
+  }
 };
 
 }  // namespace weft::internal

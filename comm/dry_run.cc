@@ -107,7 +107,8 @@ class NoOpCommunicator final : public Communicator {
 
 class DryBackend final : public internal::Backend, HostChannel {
  public:
-  DryBackend(int rank, int size, DryRunHostChannel& channel) : rank_(rank), size_(size), channel_(channel) {}
+  DryBackend(int rank, int size, DryRunHostChannel& channel)
+      : rank_(rank), size_(size), channel_(channel) {}
 
   int rank() const override { return rank_; }
   int size() const override { return size_; }
@@ -151,7 +152,7 @@ Trace DryRun(const DryRunOptions& options, const std::function<void(World&)>& pr
     try {
       DryBackend dry(tracer.rank(), options.ranks, channel);
       internal::TracingBackend backend(dry, tracer);
-      World world(backend, options.device, options.seed, &tracer);
+      World world = backend.MakeWorld(options.device, options.seed, &tracer);
       program(world);
       channel.Leave(tracer.rank(), nullptr);
     } catch (...) {

@@ -25,11 +25,9 @@ struct Traffic {
   int64_t bytes_received = 0;
 };
 
-// One rank's view of a launch. Only that rank's thread may use it.
+// One rank's view of a launch. Launch and DryRun make it, and only that rank's thread may use it.
 class World {
  public:
-  // Made by Launch and DryRun. `tracer` may be null.
-  World(internal::Backend& backend, DeviceKind default_device, uint64_t seed, Tracer* tracer);
   ~World();
 
   int rank() const { return rank_; }
@@ -64,7 +62,10 @@ class World {
   std::shared_ptr<void>& attachment() { return attachment_; }
 
  private:
+  friend class internal::Backend;
   struct State;
+
+  World(internal::Backend& backend, DeviceKind default_device, uint64_t seed, Tracer* tracer);
 
   int rank_, size_;
   uint64_t seed_;

@@ -53,7 +53,9 @@ bool MessageSpec::Matches(const MessageSpec& other) const {
 }
 
 const MessageSpec& CollectiveCall::SentTo(int member) const { return PartOf(sends, member); }
-const MessageSpec& CollectiveCall::ReceivedFrom(int member) const { return PartOf(receives, member); }
+const MessageSpec& CollectiveCall::ReceivedFrom(int member) const {
+  return PartOf(receives, member);
+}
 
 uint64_t CollectiveCall::TransferHash(int from, int to, const MessageSpec& part) const {
   const uint64_t ends = static_cast<uint64_t>(from) << 36 | static_cast<uint64_t>(to) << 4;
@@ -89,7 +91,9 @@ void CollectiveCall::ComputeHashes() {
   }
 }
 
-std::string format_as(const MessageSpec& part) { return fmt::format("{}{}", part.dtype, part.shape); }
+std::string format_as(const MessageSpec& part) {
+  return fmt::format("{}{}", part.dtype, part.shape);
+}
 
 std::string FormatArguments(const CollectiveCall& call) {
   switch (call.kind) {

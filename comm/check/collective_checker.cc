@@ -43,7 +43,8 @@ void CollectiveChecker::Add(const CollectiveCall& call) {
   if (std::ssize(calls) == call.members()) collectives_.erase(key);
 }
 
-void CollectiveChecker::AddTransfer(const CollectiveCall& call, const MessageSpec& part, bool sent) {
+void CollectiveChecker::AddTransfer(const CollectiveCall& call, const MessageSpec& part,
+                                    bool sent) {
   if (part.number == 0 || unequal_collective_ || unequal_transfer_) return;
   const int from = sent ? call.index : part.peer, to = sent ? part.peer : call.index;
   const auto [other, first] =

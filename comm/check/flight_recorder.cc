@@ -32,7 +32,8 @@ GroupSequence::GroupSequence(std::span<const int> ranks, DeviceKind device, int 
     : id(std::make_shared<GroupId>(ranks, device)),
       index(static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin())) {}
 
-const CollectiveCall& FlightRecorder::Record(GroupSequence& sequence, const Collective& collective) {
+const CollectiveCall& FlightRecorder::Record(GroupSequence& sequence,
+                                             const Collective& collective) {
   using enum CollectiveKind;
   const CollectiveKind kind = collective.kind;
   CollectiveCall& call = calls_[count_++ % kCapacity];
@@ -45,7 +46,8 @@ const CollectiveCall& FlightRecorder::Record(GroupSequence& sequence, const Coll
   if (call.axes != collective.axes) call.axes = collective.axes;
   if (kind == kExchange) {
     NoteTransfers(collective.sends, collective.to, sequence.index, sequence.sent, call.sends);
-    NoteTransfers(collective.receives, collective.from, sequence.index, sequence.received, call.receives);
+    NoteTransfers(collective.receives, collective.from, sequence.index, sequence.received,
+                  call.receives);
   } else {
     NoteShards(collective.sends, call.sends);
     NoteShards(collective.receives, call.receives);

@@ -30,7 +30,8 @@ class RankMonitor {
   // Records a call in the rank's flight recorder. Throws if the launch has failed.
   virtual const CollectiveCall& Record(GroupSequence& sequence, const Collective& collective) = 0;
   // Collective: every member of the group must be about to call it.
-  virtual std::unique_ptr<CallMatcher> MakeMatcher(const GroupSequence& sequence, Device& device) = 0;
+  virtual std::unique_ptr<CallMatcher> MakeMatcher(const GroupSequence& sequence,
+                                                   Device& device) = 0;
   // A waiting rank calls this repeatedly. It throws if the launch has failed or the wait has lasted
   // too long.
   virtual void Poll(double seconds_waited, absl::FunctionRef<Awaited()> describe) = 0;

@@ -40,7 +40,8 @@ void SendToAll(const MpiGroupContext& context, RequestBatch& batch, const Tensor
 
 // Fills `parts` with `own` and, for every other member, a buffer of the same shape that receives
 // its part.
-void ReceiveParts(const MpiGroupContext& context, RequestBatch& batch, const Tensor& own, int tag, Parts& parts) {
+void ReceiveParts(const MpiGroupContext& context, RequestBatch& batch, const Tensor& own, int tag,
+                  Parts& parts) {
   for (int member = 0; member < context.members(); ++member) {
     if (member == context.index) {
       parts.push_back(own);
@@ -53,7 +54,8 @@ void ReceiveParts(const MpiGroupContext& context, RequestBatch& batch, const Ten
 
 class PointToPoint final : public ChunkedTransfer {
  public:
-  PointToPoint(const MpiGroupContext& context, int member, bool sends, std::vector<TaggedTensor> tensors)
+  PointToPoint(const MpiGroupContext& context, int member, bool sends,
+               std::vector<TaggedTensor> tensors)
       : context_(context), member_(member), sends_(sends), tensors_(std::move(tensors)) {}
 
   // Tiles that need no staging are posted together, so the peer can go on while this rank computes.
@@ -90,7 +92,8 @@ class PointToPoint final : public ChunkedTransfer {
 // This all-reduce takes one hop: every member gets all operands and reduces them in the same order.
 class SmallAllReduce final : public ChunkedTransfer {
  public:
-  SmallAllReduce(const MpiGroupContext& context, ReduceOp op, const Tensor& in, const Tensor& out, int tag)
+  SmallAllReduce(const MpiGroupContext& context, ReduceOp op, const Tensor& in, const Tensor& out,
+                 int tag)
       : context_(context), op_(op), tag_(tag), out_(out), in_(&in) {}
 
   bool Step(RequestBatch& batch) override {
@@ -117,7 +120,8 @@ class SmallAllReduce final : public ChunkedTransfer {
 // reduces its own and sends the result to the others.
 class AllReduce final : public ChunkedTransfer {
  public:
-  AllReduce(const MpiGroupContext& context, ReduceOp op, const Tensor& in, const Tensor& out, int tag)
+  AllReduce(const MpiGroupContext& context, ReduceOp op, const Tensor& in, const Tensor& out,
+            int tag)
       : context_(context),
         op_(op),
         tag_(tag),
@@ -260,23 +264,25 @@ class Signals final : public ChunkedTransfer {
 
 }  // namespace
 
-std::unique_ptr<ChunkedTransfer> MakePointToPoint(const MpiGroupContext& context, int member, bool sends,
-                                   std::vector<TaggedTensor> tensors) {
+std::unique_ptr<ChunkedTransfer> MakePointToPoint(const MpiGroupContext& context, int member,
+                                                  bool sends, std::vector<TaggedTensor> tensors) {
   return std::make_unique<PointToPoint>(context, member, sends, std::move(tensors));
 }
 
-std::unique_ptr<ChunkedTransfer> MakeAllReduce(const MpiGroupContext& context, ReduceOp op, const Tensor& in,
-                                    const Tensor& out, int tag) {
+std::unique_ptr<ChunkedTransfer> MakeAllReduce(const MpiGroupContext& context, ReduceOp op,
+                                               const Tensor& in, const Tensor& out, int tag) {
   constexpr int64_t kMostBytesForOneHop = 32 << 10;
   constexpr int kMostMembersForOneHop = 8;
-  const bool small = context.members() <= kMostMembersForOneHop && in.bytes() <= context.tile_bytes &&
+  const bool small = context.members() <= kMostMembersForOneHop &&
+                     in.bytes() <= context.tile_bytes &&
                      in.bytes() * (context.members() - 1) <= kMostBytesForOneHop;
   if (small) return std::make_unique<SmallAllReduce>(context, op, in, out, tag);
   return std::make_unique<AllReduce>(context, op, in, out, tag);
 }
 
 std::unique_ptr<ChunkedTransfer> MakeReduceScatter(const MpiGroupContext& context, ReduceOp op,
-                                        std::span<const Tensor> parts, const Tensor& out, int tag) {
+                                                   std::span<const Tensor> parts, const Tensor& out,
+                                                   int tag) {
   return std::make_unique<ReduceScatter>(context, op, parts, out, tag);
 }
 

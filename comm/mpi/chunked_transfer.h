@@ -27,15 +27,16 @@ struct TaggedTensor {
 };
 
 // Sends `tensors` to one member, or receives them from it, in order.
-std::unique_ptr<ChunkedTransfer> MakePointToPoint(const MpiGroupContext& context, int member, bool sends,
-                                   std::vector<TaggedTensor> tensors);
+std::unique_ptr<ChunkedTransfer> MakePointToPoint(const MpiGroupContext& context, int member,
+                                                  bool sends, std::vector<TaggedTensor> tensors);
 
-std::unique_ptr<ChunkedTransfer> MakeAllReduce(const MpiGroupContext& context, ReduceOp op, const Tensor& in,
-                                    const Tensor& out, int tag);
+std::unique_ptr<ChunkedTransfer> MakeAllReduce(const MpiGroupContext& context, ReduceOp op,
+                                               const Tensor& in, const Tensor& out, int tag);
 
 // `parts` has one tensor for each member.
 std::unique_ptr<ChunkedTransfer> MakeReduceScatter(const MpiGroupContext& context, ReduceOp op,
-                                        std::span<const Tensor> parts, const Tensor& out, int tag);
+                                                   std::span<const Tensor> parts, const Tensor& out,
+                                                   int tag);
 
 std::unique_ptr<ChunkedTransfer> MakeBarrier(const MpiGroupContext& context, int tag);
 

@@ -15,8 +15,12 @@ constexpr int kProbesToProveDeadlock = 3;
 
 }  // namespace
 
-FailureDetector::FailureDetector(int ranks, double answer_timeout, std::function<void(int64_t)> send_probe)
-    : answer_timeout_(answer_timeout), send_probe_(std::move(send_probe)), statuses_(ranks), answered_(ranks) {}
+FailureDetector::FailureDetector(int ranks, double answer_timeout,
+                                 std::function<void(int64_t)> send_probe)
+    : answer_timeout_(answer_timeout),
+      send_probe_(std::move(send_probe)),
+      statuses_(ranks),
+      answered_(ranks) {}
 
 void FailureDetector::UpdateStatus(int rank, ProcessStatus status, double now) {
   if (status.report.state == State::kThrew && first_to_throw_ < 0 && failure_.empty()) {
@@ -37,7 +41,8 @@ std::optional<LaunchOutcome> FailureDetector::Evaluate(double now) {
     return first_to_throw_ < 0 && failure_.empty() ? LaunchOutcome() : BuildFailure();
   }
   if (last_probe_deadline_) {
-    return AllAnswered() || now > *last_probe_deadline_ ? std::optional(BuildFailure()) : std::nullopt;
+    return AllAnswered() || now > *last_probe_deadline_ ? std::optional(BuildFailure())
+                                                        : std::nullopt;
   }
   if (statuses_changed_ && now >= next_check_ && failure_.empty()) {
     statuses_changed_ = false;
@@ -71,7 +76,8 @@ bool FailureDetector::LooksStuck() const {
     unread += status.unread_messages;
   }
   std::set<uint64_t> sends;
-  for (const ProcessStatus& status : statuses_) sends.insert(status.sends.begin(), status.sends.end());
+  for (const ProcessStatus& status : statuses_)
+    sends.insert(status.sends.begin(), status.sends.end());
   return unread == 0 && std::ranges::none_of(statuses_, [&](const ProcessStatus& status) {
            return std::ranges::any_of(status.receives,
                                       [&](uint64_t key) { return sends.contains(key); });

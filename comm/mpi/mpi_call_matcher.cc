@@ -2,10 +2,12 @@
 
 namespace weft::internal {
 
-MpiCallMatcher::MpiCallMatcher(MpiSession& session, ProgressEngine& engine, const GroupSequence& sequence, Device& device)
+MpiCallMatcher::MpiCallMatcher(MpiSession& session, ProgressEngine& engine,
+                               const GroupSequence& sequence, Device& device)
     : engine_(engine),
       group_(sequence.id),
-      context_{session.MakeGroup(group_->ranks), device, group_->ranks, sequence.index, group_->hash},
+      context_{session.MakeGroup(group_->ranks), device, group_->ranks, sequence.index,
+               group_->hash},
       tags_(session.largest_tag()) {}
 
 MpiCallMatcher::~MpiCallMatcher() { engine_.DropBackground(); }

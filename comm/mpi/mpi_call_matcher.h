@@ -12,7 +12,8 @@ namespace weft::internal {
 class MpiCallMatcher final : public CallMatcher {
  public:
   // Blocks until all members have called it.
-  MpiCallMatcher(MpiSession& session, ProgressEngine& engine, const GroupSequence& sequence, Device& device);
+  MpiCallMatcher(MpiSession& session, ProgressEngine& engine, const GroupSequence& sequence,
+                 Device& device);
   ~MpiCallMatcher() override;
 
   Work Start(const CollectiveCall& call) override;

@@ -17,13 +17,13 @@ int64_t TileBytes(int64_t message_bytes, size_t members) {
 
 }  // namespace
 
-MpiCommunicator::MpiCommunicator(MpiSession& session, MpiRankMonitor& monitor, std::span<const int> ranks,
-                                 Device& device, int64_t message_bytes)
+MpiCommunicator::MpiCommunicator(MpiSession& session, MpiRankMonitor& monitor,
+                                 std::span<const int> ranks, Device& device, int64_t message_bytes)
     : monitor_(monitor),
       sequence_(ranks, device.kind(), session.rank()),
       context_{session.MakeGroup(ranks), device,
-             sequence_.id->ranks,         sequence_.index,
-             sequence_.id->hash,          TileBytes(message_bytes, ranks.size())},
+               sequence_.id->ranks,      sequence_.index,
+               sequence_.id->hash,       TileBytes(message_bytes, ranks.size())},
       tags_(session.largest_tag()) {}
 
 MpiCommunicator::~MpiCommunicator() { monitor_.engine().DropBackground(); }
@@ -44,12 +44,13 @@ void MpiCommunicator::Run(const Collective& collective) {
 
 void MpiCommunicator::Abort() { monitor_.Abort(AbortHeadline(ranks()[index()], ranks())); }
 
-void MpiCommunicator::Post(const Collective& collective, const CollectiveCall& call, PendingCollective& pending) {
+void MpiCommunicator::Post(const Collective& collective, const CollectiveCall& call,
+                           PendingCollective& pending) {
   const int self = index();
   tags_.Begin(call);
   if (call.kind == kAllReduce) {
     return pending.Add(MakeAllReduce(context_, call.op, collective.sends[0], collective.receives[0],
-                                       tags_.Between(call, self)));
+                                     tags_.Between(call, self)));
   }
   // The root of a broadcast hears from nobody else, and the others only from the root.
   if (call.kind == kBarrier || call.kind == kBroadcast)
@@ -58,7 +59,7 @@ void MpiCommunicator::Post(const Collective& collective, const CollectiveCall& c
   if (call.pairwise()) PostSignalsForEmptyShards(call, pending);
   if (call.kind == kReduceScatter) {
     return pending.Add(MakeReduceScatter(context_, call.op, collective.sends,
-                                           collective.receives[0], tags_.Between(call, self)));
+                                         collective.receives[0], tags_.Between(call, self)));
   }
 
   const auto transfer = [&](int peer, bool sends, std::span<const Tensor> tensors) {
@@ -80,7 +81,8 @@ void MpiCommunicator::Post(const Collective& collective, const CollectiveCall& c
 }
 
 // A member that wrongly takes a shard for empty would otherwise not wait for its owner.
-void MpiCommunicator::PostSignalsForEmptyShards(const CollectiveCall& call, PendingCollective& pending) {
+void MpiCommunicator::PostSignalsForEmptyShards(const CollectiveCall& call,
+                                                PendingCollective& pending) {
   std::vector<Signal> signals;
   for (int peer = 0; peer < size(); ++peer) {
     for (const bool sends : {false, true}) {

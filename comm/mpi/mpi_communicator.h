@@ -12,8 +12,8 @@ namespace weft::internal {
 class MpiCommunicator final : public Communicator {
  public:
   // Blocks until all of `ranks` have called it. No message is longer than `message_bytes`.
-  MpiCommunicator(MpiSession& session, MpiRankMonitor& monitor, std::span<const int> ranks, Device& device,
-                  int64_t message_bytes);
+  MpiCommunicator(MpiSession& session, MpiRankMonitor& monitor, std::span<const int> ranks,
+                  Device& device, int64_t message_bytes);
   ~MpiCommunicator() override;
 
   std::span<const int> ranks() const override { return context_.ranks; }
@@ -24,7 +24,8 @@ class MpiCommunicator final : public Communicator {
 
  private:
   void Post(const Collective& collective, const CollectiveCall& call, PendingCollective& pending);
-  void PostExchange(const Collective& collective, const CollectiveCall& call, PendingCollective& pending);
+  void PostExchange(const Collective& collective, const CollectiveCall& call,
+                    PendingCollective& pending);
   void PostSignalsForEmptyShards(const CollectiveCall& call, PendingCollective& pending);
 
   MpiRankMonitor& monitor_;

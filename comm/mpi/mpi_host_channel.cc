@@ -19,7 +19,8 @@ void MpiHostChannel::Send(int to, std::string_view tag, std::string message) {
 void MpiHostChannel::Deliver(int from, std::string_view body) {
   const size_t tag_start = body.find(' ') + 1;
   const size_t tag_size = std::stoul(std::string(body.substr(0, tag_start)));
-  queue_.Put(from, body.substr(tag_start, tag_size), std::string(body.substr(tag_start + tag_size)));
+  queue_.Put(from, body.substr(tag_start, tag_size),
+             std::string(body.substr(tag_start + tag_size)));
   --unread_messages_;
   engine_.CountProgress();
 }

@@ -12,7 +12,8 @@ PendingCollective::~PendingCollective() {
 }
 
 void PendingCollective::Add(std::unique_ptr<ChunkedTransfer> transfer) {
-  if (context_.idle_batches.empty()) context_.idle_batches.push_back(std::make_unique<RequestBatch>(context_));
+  if (context_.idle_batches.empty())
+    context_.idle_batches.push_back(std::make_unique<RequestBatch>(context_));
   transfers_.push_back({std::move(transfer), std::move(context_.idle_batches.back())});
   context_.idle_batches.pop_back();
   ++running_;

@@ -50,7 +50,8 @@ void RequestBatch::ListOpen(std::vector<OpenMessage>& open) {
     if (done != 0) continue;
     const auto [member, tag, sends] = messages_[i];
     const int from = sends ? context_.index : member, to = sends ? member : context_.index;
-    open.push_back({context_.ranks[member], sends, Mix(Mix(Mix(context_.group_hash, from), to), tag)});
+    open.push_back(
+        {context_.ranks[member], sends, Mix(Mix(Mix(context_.group_hash, from), to), tag)});
   }
 }
 

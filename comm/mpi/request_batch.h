@@ -37,7 +37,8 @@ struct OpenMessage {
 // outlive the batch.
 class RequestBatch {
  public:
-  explicit RequestBatch(const MpiGroupContext& context) : context_(context), staging_(context.device) {}
+  explicit RequestBatch(const MpiGroupContext& context)
+      : context_(context), staging_(context.device) {}
 
   Staging& staging() { return staging_; }
   // An undefined tensor makes an empty message.

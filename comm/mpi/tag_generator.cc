@@ -11,7 +11,8 @@ constexpr int kCallBits = 11;
 
 }  // namespace
 
-TagGenerator::TagGenerator(int largest_tag) : hash_bits_(std::bit_width(largest_tag + 1U) - 1 - kCallBits) {}
+TagGenerator::TagGenerator(int largest_tag)
+    : hash_bits_(std::bit_width(largest_tag + 1U) - 1 - kCallBits) {}
 
 void TagGenerator::Begin(const CollectiveCall& call) {
   if (call.kind != CollectiveKind::kExchange) history_ = Mix(history_, call.digest);
@@ -37,7 +38,8 @@ int TagGenerator::OfBarrier(const CollectiveCall& call) const {
 }
 
 // The two ends of an exchange may have made different numbers of collective calls in the group.
-int TagGenerator::OfTransfer(const CollectiveCall& call, const MessageSpec& part, bool sends) const {
+int TagGenerator::OfTransfer(const CollectiveCall& call, const MessageSpec& part,
+                             bool sends) const {
   const int from = sends ? call.index : part.peer, to = sends ? part.peer : call.index;
   return Compose(call.TransferHash(from, to, part), part.number, true);
 }

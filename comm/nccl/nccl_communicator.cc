@@ -300,8 +300,6 @@ Work NcclCommunicator::Start(const Collective& collective) {
   return Work(std::move(work));
 }
 
-void NcclCommunicator::Abort() {
-  owner_.monitor().Abort(AbortHeadline(ranks()[index()], ranks()));
-}
+void NcclCommunicator::Abort() { owner_.monitor().Abort(AbortHeadline(ranks()[index()], ranks())); }
 
 }  // namespace weft::internal

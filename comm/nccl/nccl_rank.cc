@@ -104,7 +104,8 @@ void NcclRank::AbortIfFails(absl::FunctionRef<void()> wait) {
 
 void NcclRank::AwaitAllBut(size_t calls) {
   ForgetFinished();
-  for (DeadlineClock waited; enqueued_.size() > calls; Backoff(waited.seconds())) Poll(waited.seconds());
+  for (DeadlineClock waited; enqueued_.size() > calls; Backoff(waited.seconds()))
+    Poll(waited.seconds());
 }
 
 void NcclRank::ForgetFinished() {

@@ -31,7 +31,8 @@ class NcclRank {
   RankMonitor& monitor() const { return monitor_; }
   // Runs `issue`, which makes NCCL calls and returns their first error, inside one NCCL group that
   // follows the kernels issued so far. Returns an event that follows the calls.
-  Event Enqueue(NcclComm comm, const CollectiveCall& call, absl::FunctionRef<NcclResult(CudaStream)> issue);
+  Event Enqueue(NcclComm comm, const CollectiveCall& call,
+                absl::FunctionRef<NcclResult(CudaStream)> issue);
   // Waits for the work of a CallMatcher.
   void AwaitMatch(Work& match);
 

@@ -10,9 +10,9 @@
 #include "weft/comm/host_barrier.h"
 #include "weft/comm/nccl/nccl_rank.h"
 #include "weft/comm/run_rank.h"
-#include "weft/comm/threads/thread_host_channel.h"
 #include "weft/comm/threads/shared_collective_checker.h"
 #include "weft/comm/threads/thread_communicator.h"
+#include "weft/comm/threads/thread_host_channel.h"
 #include "weft/kernels/cuda/peer_access.h"
 #include "weft/kernels/cuda_device.h"
 
@@ -21,7 +21,8 @@ namespace {
 
 // The ranks of one launch share this state.
 struct ThreadLaunchState {
-  ThreadLaunchState(const LaunchOptions& options, const FakeNccl* fake_nccl, int ranks, int cores_per_rank)
+  ThreadLaunchState(const LaunchOptions& options, const FakeNccl* fake_nccl, int ranks,
+                    int cores_per_rank)
       : options(options),
         fake_nccl(fake_nccl),
         threads(options.threads > 0 ? options.threads : std::max(cores_per_rank, 1)),
@@ -59,7 +60,9 @@ class ThreadRankMonitor final : public RankMonitor, private HostChannel {
     shared_.coordinator.Poll(rank_, seconds_waited, describe);
   }
   void Abort(const std::string& headline) override { shared_.coordinator.Abort(headline); }
-  [[noreturn]] void Fail(const std::string& headline) override { shared_.coordinator.Fail(headline); }
+  [[noreturn]] void Fail(const std::string& headline) override {
+    shared_.coordinator.Fail(headline);
+  }
 
  private:
   void Send(int to, std::string_view tag, std::string message) override {
@@ -89,7 +92,8 @@ class ThreadBackend final : public Backend {
 
   std::shared_ptr<Device> MakeDevice(DeviceKind kind) override {
     if (!UsesFakeNccl(kind)) return devices_.Make(kind);
-    return devices_.Adopt(shared_.fake_nccl->add_streams(devices_.Create(kind), shared_.coordinator, rank_));
+    return devices_.Adopt(
+        shared_.fake_nccl->add_streams(devices_.Create(kind), shared_.coordinator, rank_));
   }
 
   std::unique_ptr<Communicator> MakeGroup(std::span<const int> ranks, Device& device) override {
@@ -135,7 +139,8 @@ class ThreadBackend final : public Backend {
   NcclRank nccl_;
 };
 
-void RunThreadRank(ThreadLaunchState& shared, int rank, const std::function<void(World&)>& program) {
+void RunThreadRank(ThreadLaunchState& shared, int rank,
+                   const std::function<void(World&)>& program) {
   std::exception_ptr exception;
   try {
     ThreadBackend(shared, rank).Run(program);
@@ -165,7 +170,8 @@ void LaunchThreads(const LaunchOptions& options, const std::function<void(World&
       try {
         threads.emplace_back([&, rank] { RunThreadRank(shared, rank, program); });
       } catch (const std::system_error& error) {
-        shared.coordinator.Abort(fmt::format("cannot start a thread for rank {}: {}", rank, error.what()));
+        shared.coordinator.Abort(
+            fmt::format("cannot start a thread for rank {}: {}", rank, error.what()));
         shared.coordinator.Leave(rank, nullptr);
       }
     }

@@ -13,7 +13,8 @@ struct NcclApi;
 struct FakeNccl {
   const NcclApi& api;
   // Gives a rank's CPU device streams and events. It is called on the rank's thread.
-  std::function<std::shared_ptr<Device>(std::shared_ptr<Device>, ThreadCoordinator&, int rank)> add_streams;
+  std::function<std::shared_ptr<Device>(std::shared_ptr<Device>, ThreadCoordinator&, int rank)>
+      add_streams;
 };
 
 // Implements Launch with the ranks as threads of this process.

@@ -45,7 +45,8 @@ class Copies {
 
 }  // namespace
 
-Rendezvous::Rendezvous(int members, Ring& ring) : ring_(ring), slots_(members), operands_(members) {}
+Rendezvous::Rendezvous(int members, Ring& ring)
+    : ring_(ring), slots_(members), operands_(members) {}
 
 Rendezvous* Rendezvous::StartRing(int members, Ring& ring) {
   Rendezvous* first = ring.emplace_back(new Rendezvous(members, ring)).get();
@@ -64,8 +65,8 @@ const Tensor& Rendezvous::Sent(int from, int place) const {
   return std::ranges::lower_bound(slots_[from].sends, place, {}, &Shard::place)->tensor;
 }
 
-Rendezvous* Rendezvous::Join(const GroupMember& member, const Collective& collective, const CollectiveCall& call,
-                       bool blocking) {
+Rendezvous* Rendezvous::Join(const GroupMember& member, const Collective& collective,
+                             const CollectiveCall& call, bool blocking) {
   Slot& slot = slots_[member.index];
   const bool in_place =
       call.kind == kAllReduce && NothingToCopy(collective.sends[0], collective.receives[0]);

@@ -22,7 +22,8 @@ class Rendezvous {
 
   // Returns the group's next rendezvous. `blocking` promises that the member calls Finish right
   // away.
-  Rendezvous* Join(const GroupMember& member, const Collective& collective, const CollectiveCall& call, bool blocking);
+  Rendezvous* Join(const GroupMember& member, const Collective& collective,
+                   const CollectiveCall& call, bool blocking);
   // Waits until the data has moved, and releases the member's tensors.
   void Finish(const GroupMember& member);
   // Leaves without waiting. The tensors stay, since the others may still use them.

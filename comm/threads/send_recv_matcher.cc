@@ -28,7 +28,8 @@ using Transfer = SendRecvMatcher::Transfer;
 using Phase = Transfer::Phase;
 
 // Does the connected transfers that `member` receives, or else those that it sends.
-bool CopyConnected(const GroupMember& member, const SendRecvMatcher::Exchange& exchange, bool received) {
+bool CopyConnected(const GroupMember& member, const SendRecvMatcher::Exchange& exchange,
+                   bool received) {
   std::vector<Transfer*> taken;
   for (const std::shared_ptr<Transfer>& transfer : exchange.transfers) {
     Phase expected = Phase::kConnected;
@@ -58,8 +59,9 @@ bool CopyConnected(const GroupMember& member, const SendRecvMatcher::Exchange& e
 
 }  // namespace
 
-SendRecvMatcher::Exchange SendRecvMatcher::Start(const GroupMember& member, const Collective& collective,
-                                         const CollectiveCall& call) {
+SendRecvMatcher::Exchange SendRecvMatcher::Start(const GroupMember& member,
+                                                 const Collective& collective,
+                                                 const CollectiveCall& call) {
   Exchange exchange = {call};
   const Event ready = member.Now();
   for (const bool sends : {false, true}) {
@@ -76,7 +78,8 @@ SendRecvMatcher::Exchange SendRecvMatcher::Start(const GroupMember& member, cons
 }
 
 std::shared_ptr<Transfer> SendRecvMatcher::Connect(const GroupMember& member, const Tensor& tensor,
-                                               const MessageSpec& part, bool sends, const Event& ready) {
+                                                   const MessageSpec& part, bool sends,
+                                                   const Event& ready) {
   const int from = sends ? member.index : part.peer, to = sends ? part.peer : member.index;
   std::shared_ptr<Transfer> transfer;
   {
@@ -97,8 +100,8 @@ std::shared_ptr<Transfer> SendRecvMatcher::Connect(const GroupMember& member, co
   const MessageSpec sent = {transfer->from.tensor.dtype(), transfer->from.tensor.shape()};
   const MessageSpec expected = {transfer->to.tensor.dtype(), transfer->to.tensor.shape()};
   if (!sent.Matches(expected)) {
-    member.coordinator.Fail(DescribeUnequalTransfer(CollectiveKind::kExchange, member.ranks[from], sent,
-                                            member.ranks[to], expected));
+    member.coordinator.Fail(DescribeUnequalTransfer(CollectiveKind::kExchange, member.ranks[from],
+                                                    sent, member.ranks[to], expected));
   }
   transfer->phase = Phase::kConnected;
   member.coordinator.Wake(member.ranks[part.peer]);

@@ -24,13 +24,14 @@ class SendRecvMatcher {
     std::vector<std::shared_ptr<Transfer>> transfers;
   };
 
-  Exchange Start(const GroupMember& member, const Collective& collective, const CollectiveCall& call);
+  Exchange Start(const GroupMember& member, const Collective& collective,
+                 const CollectiveCall& call);
   // Waits until all of the exchange's data has moved.
   static void Finish(const GroupMember& member, const Exchange& exchange);
 
  private:
-  std::shared_ptr<Transfer> Connect(const GroupMember& member, const Tensor& tensor, const MessageSpec& part,
-                                    bool sends, const Event& ready);
+  std::shared_ptr<Transfer> Connect(const GroupMember& member, const Tensor& tensor,
+                                    const MessageSpec& part, bool sends, const Event& ready);
 
   std::mutex mutex_;
   // These transfers have only one end posted. The key is the sender, the receiver and the number.

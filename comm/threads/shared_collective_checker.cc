@@ -4,7 +4,8 @@ namespace weft::internal {
 
 class SharedCollectiveChecker::Match final : public Work::Pending {
  public:
-  Match(SharedCollectiveChecker& checker, const CollectiveCall& call) : checker_(checker), call_(call) {}
+  Match(SharedCollectiveChecker& checker, const CollectiveCall& call)
+      : checker_(checker), call_(call) {}
   void Wait() override { checker_.Await(call_); }
 
  private:
@@ -24,7 +25,9 @@ class SharedCollectiveChecker::Matcher final : public CallMatcher {
   SharedCollectiveChecker& checker_;
 };
 
-std::unique_ptr<CallMatcher> SharedCollectiveChecker::MakeMatcher() { return std::make_unique<Matcher>(*this); }
+std::unique_ptr<CallMatcher> SharedCollectiveChecker::MakeMatcher() {
+  return std::make_unique<Matcher>(*this);
+}
 
 void SharedCollectiveChecker::Add(const CollectiveCall& call) {
   std::unique_lock lock(mutex_);

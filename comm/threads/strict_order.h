@@ -14,7 +14,8 @@ namespace weft::internal {
 // their queues.
 class StrictOrder {
  public:
-  explicit StrictOrder(ThreadCoordinator& coordinator) : coordinator_(coordinator), queues_(coordinator.size()) {}
+  explicit StrictOrder(ThreadCoordinator& coordinator)
+      : coordinator_(coordinator), queues_(coordinator.size()) {}
 
   // Returns the call's place in its rank's queue.
   int64_t Enqueue(const CollectiveCall& call);

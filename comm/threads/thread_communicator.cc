@@ -7,9 +7,11 @@ namespace weft::internal {
 // A member's part in one call, from its start to its end.
 class ThreadCommunicator::ThreadWork final : public Work::Pending {
  public:
-  ThreadWork(ThreadCommunicator& owner, const Collective& collective, bool blocking) : owner_(owner) {
+  ThreadWork(ThreadCommunicator& owner, const Collective& collective, bool blocking)
+      : owner_(owner) {
     const GroupMember& member = owner.member_;
-    const CollectiveCall& call = member.coordinator.Record(member.rank(), owner.sequence_, collective);
+    const CollectiveCall& call =
+        member.coordinator.Record(member.rank(), owner.sequence_, collective);
     if (owner.strict_ != nullptr) place_ = owner.strict_->Enqueue(call);
     if (call.kind == CollectiveKind::kExchange) {
       exchange_ = owner.send_recv_.Start(member, collective, call);
@@ -37,13 +39,14 @@ class ThreadCommunicator::ThreadWork final : public Work::Pending {
   std::optional<SendRecvMatcher::Exchange> exchange_;
 };
 
-ThreadCommunicator::ThreadCommunicator(ThreadCoordinator& coordinator, StrictOrder* strict, ThreadGroup& group, int rank,
-                                       Device& device)
+ThreadCommunicator::ThreadCommunicator(ThreadCoordinator& coordinator, StrictOrder* strict,
+                                       ThreadGroup& group, int rank, Device& device)
     : strict_(strict),
       send_recv_(group.send_recv),
       next_rendezvous_(group.first_rendezvous),
       sequence_(group.ranks, device.kind(), rank),
-      member_{coordinator, device, group.ranks, sequence_.index, device.kind() == DeviceKind::kCpu} {}
+      member_{coordinator, device, group.ranks, sequence_.index,
+              device.kind() == DeviceKind::kCpu} {}
 
 Work ThreadCommunicator::Start(const Collective& collective) {
   return Work(std::make_unique<ThreadWork>(*this, collective, false));
@@ -55,6 +58,8 @@ void ThreadCommunicator::Run(const Collective& collective) {
   ThreadWork(*this, collective, strict_ == nullptr).Wait();
 }
 
-void ThreadCommunicator::Abort() { member_.coordinator.Abort(AbortHeadline(member_.rank(), ranks())); }
+void ThreadCommunicator::Abort() {
+  member_.coordinator.Abort(AbortHeadline(member_.rank(), ranks()));
+}
 
 }  // namespace weft::internal

@@ -2,8 +2,8 @@
 
 #include "weft/comm/communicator.h"
 #include "weft/comm/threads/rendezvous.h"
-#include "weft/comm/threads/strict_order.h"
 #include "weft/comm/threads/send_recv_matcher.h"
+#include "weft/comm/threads/strict_order.h"
 
 namespace weft::internal {
 
@@ -23,7 +23,8 @@ struct ThreadGroup {
 class ThreadCommunicator final : public Communicator {
  public:
   // `strict` is null unless the launch is strict.
-  ThreadCommunicator(ThreadCoordinator& coordinator, StrictOrder* strict, ThreadGroup& group, int rank, Device& device);
+  ThreadCommunicator(ThreadCoordinator& coordinator, StrictOrder* strict, ThreadGroup& group,
+                     int rank, Device& device);
 
   std::span<const int> ranks() const override { return member_.ranks; }
   int index() const override { return member_.index; }

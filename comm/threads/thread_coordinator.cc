@@ -52,14 +52,16 @@ ThreadCoordinator::ThreadCoordinator(int ranks, double timeout_seconds, bool spi
   for (RankState& state : ranks_) state.report.state = State::kRunning;
 }
 
-const CollectiveCall& ThreadCoordinator::Record(int rank, GroupSequence& sequence, const Collective& collective) {
+const CollectiveCall& ThreadCoordinator::Record(int rank, GroupSequence& sequence,
+                                                const Collective& collective) {
   if (failing_.load(std::memory_order_relaxed)) Poll(rank, 0, [] { return Awaited(); });
   NoteCore(rank);
   const std::lock_guard lock(ranks_[rank].recorder_mutex);
   return ranks_[rank].recorder.Record(sequence, collective);
 }
 
-void ThreadCoordinator::Await(int rank, absl::FunctionRef<bool()> ready, absl::FunctionRef<Awaited()> describe) {
+void ThreadCoordinator::Await(int rank, absl::FunctionRef<bool()> ready,
+                              absl::FunctionRef<Awaited()> describe) {
   if (ready() || (spin_ && SpinBriefly(ready, [&] { return SharesCore(rank); }))) return;
   Sleep(rank, {ready, describe});
   NoteCore(rank);
@@ -112,7 +114,8 @@ void ThreadCoordinator::WakeSleeper(int rank) {
   ranks_[rank].wake.notify_one();
 }
 
-void ThreadCoordinator::Poll(int rank, double seconds_waited, absl::FunctionRef<Awaited()> describe) {
+void ThreadCoordinator::Poll(int rank, double seconds_waited,
+                             absl::FunctionRef<Awaited()> describe) {
   const bool late = seconds_waited > timeout_seconds_;
   if (!late && !failing_) return;
   {
@@ -162,7 +165,7 @@ void ThreadCoordinator::ThrowFailure() {
 }
 
 void ThreadCoordinator::FailIfStuck() {
-  if (failed_ || blocked_ == 0 || blocked_ + ranks_left_ < size()) return;
+  if (failed_ || blocked_ == 0 || blocked_ + ranks_ended_ < size()) return;
   int stuck = -1;
   for (int rank = size() - 1; rank >= 0; --rank) {
     if (ranks_[rank].waiter == nullptr) continue;
@@ -186,7 +189,7 @@ void ThreadCoordinator::SetFailure(const std::string& headline) {
   failing_ = true;
   failed_ = true;
   for (RankState& state : ranks_) state.wake.notify_one();
-  rank_left_.notify_one();
+  rank_ended_.notify_one();
 }
 
 std::vector<RankReport> ThreadCoordinator::CollectReports() {
@@ -207,7 +210,7 @@ void ThreadCoordinator::Leave(int rank, const std::exception_ptr& exception) {
   const std::lock_guard lock(mutex_);
   RankReport& report = ranks_[rank].report;
   report.End(exception);
-  ++ranks_left_;
+  ++ranks_ended_;
   if (exception != nullptr && first_to_throw_ < 0 && !failed_) {
     first_to_throw_ = rank;
     first_exception_ = exception;
@@ -219,17 +222,17 @@ void ThreadCoordinator::Leave(int rank, const std::exception_ptr& exception) {
     reports_at_failure_[rank].End(exception);
   }
   FailIfStuck();
-  if (ranks_left_ == size() && first_to_throw_ >= 0 && !failed_) SetFailure("");
-  rank_left_.notify_one();
+  if (ranks_ended_ == size() && first_to_throw_ >= 0 && !failed_) SetFailure("");
+  rank_ended_.notify_one();
 }
 
 void ThreadCoordinator::AwaitAllRanks() {
   std::unique_lock lock(mutex_);
-  const auto all_left = [&] { return ranks_left_ == size(); };
-  rank_left_.wait(lock, [&] { return all_left() || failing_; });
-  if (WaitWhileRunning(rank_left_, lock, kSecondsToUnwind, all_left)) return;
+  const auto all_left = [&] { return ranks_ended_ == size(); };
+  rank_ended_.wait(lock, [&] { return all_left() || failing_; });
+  if (WaitWhileRunning(rank_ended_, lock, kSecondsToUnwind, all_left)) return;
   FailIfGraceIsOver();
-  if (!timed_out_ && WaitWhileRunning(rank_left_, lock, timeout_seconds_, all_left)) return;
+  if (!timed_out_ && WaitWhileRunning(rank_ended_, lock, timeout_seconds_, all_left)) return;
   std::fprintf(stderr, "weft: %s\nA rank did not stop, so the process ends here.\n",
                failure_->what());
   std::fflush(nullptr);

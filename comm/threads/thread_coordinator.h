@@ -94,8 +94,8 @@ class ThreadCoordinator {
   std::atomic<bool> failing_ = false, failed_ = false;
 
   alignas(kCacheLine) std::mutex mutex_;
-  std::condition_variable rank_left_;
-  int blocked_ = 0, ranks_left_ = 0;
+  std::condition_variable rank_ended_;
+  int blocked_ = 0, ranks_ended_ = 0;
   int first_to_throw_ = -1;
   std::exception_ptr first_exception_;
   Clock::time_point grace_end_ = Clock::time_point::max();

@@ -11,7 +11,8 @@ namespace weft::internal {
 // Carries host-channel messages between thread ranks.
 class ThreadHostChannel {
  public:
-  explicit ThreadHostChannel(ThreadCoordinator& coordinator) : coordinator_(coordinator), boxes_(coordinator.size()) {}
+  explicit ThreadHostChannel(ThreadCoordinator& coordinator)
+      : coordinator_(coordinator), boxes_(coordinator.size()) {}
 
   void Send(int from, int to, std::string_view tag, std::string message);
   std::string Receive(int from, int to, std::string_view tag);

@@ -25,7 +25,7 @@ using std::chrono::milliseconds;
 
 // A lock file's name is this, a random number, '+', the process id, '@' and the host.
 constexpr std::string_view kLockPrefix = ".weft-lock-";
-constexpr int kTouchesPerPatience = 10;
+constexpr int kTouchesPerLease = 10;
 
 std::string ThisHost() {
   char name[HOST_NAME_MAX + 1] = {};
@@ -81,7 +81,7 @@ std::optional<std::pair<int64_t, int64_t>> LastTouch(const std::string& path) {
 
 // Watches for a change, since the clocks of two hosts need not agree.
 bool IsTouchedWithin(const std::string& path, milliseconds stale_after) {
-  constexpr int kLooks = 10 * kTouchesPerPatience;
+  constexpr int kLooks = 10 * kTouchesPerLease;
   const auto first = LastTouch(path);
   for (int look = 0; first && look < kLooks; ++look) {
     std::this_thread::sleep_for(stale_after / kLooks);
@@ -142,14 +142,14 @@ void FolderLock::Acquire() {
     SyncFolder(ParentFolder(folder_));
   }
   // Each process makes its file before it looks for others, so no two can miss each other.
-  auto hold = std::make_unique<Lease>(folder_, stale_after_ / kTouchesPerPatience);
+  auto lease = std::make_unique<Lease>(folder_, stale_after_ / kTouchesPerLease);
   for (const std::filesystem::path& other : LockFilesIn(folder_)) {
-    if (other.filename() == hold->path().filename()) continue;
-    const bool known_dead = hold->has_flock() && HostOf(other) == ThisHost();
+    if (other.filename() == lease->path().filename()) continue;
+    const bool known_dead = lease->has_flock() && HostOf(other) == ThisHost();
     if (!known_dead && IsTouchedWithin(other, stale_after_)) FailLocked(folder_, other);
     unlink(other.c_str());
   }
-  lease_ = std::move(hold);
+  lease_ = std::move(lease);
 }
 
 }  // namespace weft::internal

@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "weft/base/error.h"
-#include "weft/dtensor/checkpoint/coordination.h"
 #include "weft/dtensor/checkpoint/checkpoint.h"
+#include "weft/dtensor/checkpoint/coordination.h"
 #include "weft/dtensor/checkpoint/load_plan.h"
 #include "weft/dtensor/checkpoint/narrowing.h"
 #include "weft/dtensor/checkpoint/shard_file.h"
@@ -35,7 +35,7 @@ class TargetReader {
 
   // Adds the part of the box that lies in one block of this file.
   void AddBlock(const std::shared_ptr<const ShardFile>& file, const Block& block, bool keep_open,
-            const std::string& folder) {
+                const std::string& folder) {
     const Box part = Intersect(box_, block.box);
     std::vector<char> bytes;
     if (!keep_open || internal::CanOverflow(dtype_, tensor_.dtype())) {
@@ -102,7 +102,7 @@ std::map<std::string, std::string> VerifyFiles(const LoadPlan& plan) {
   return small_files;
 }
 
-std::vector<TargetReader> HoldBoxes(const LoadPlan& plan) {
+std::vector<TargetReader> OpenTargets(const LoadPlan& plan) {
   std::vector<TargetReader> boxes(plan.targets.begin(), plan.targets.end());
   std::vector<std::vector<std::pair<TargetReader*, const Block*>>> by_file(plan.shards.size());
   for (size_t i = 0; i < boxes.size(); ++i) {
@@ -149,7 +149,7 @@ CheckpointExtras LoadCheckpoint(World& world, const std::string& folder,
     const LoadPlan plan = internal::PlanLoad(world, folder, tensors, options.allow_unused);
     ReadUnchanged(world, plan, [&] {
       extras = {plan.metadata, VerifyFiles(plan)};
-      boxes = HoldBoxes(plan);
+      boxes = OpenTargets(plan);
       zeros = plan.zeros;
     });
   });

@@ -7,8 +7,8 @@
 #include <set>
 
 #include "weft/base/error.h"
-#include "weft/dtensor/checkpoint/coordination.h"
 #include "weft/dtensor/checkpoint/checkpoint_reader.h"
+#include "weft/dtensor/checkpoint/coordination.h"
 #include "weft/dtensor/checkpoint/migration.h"
 #include "weft/io/utf8.h"
 

@@ -4,9 +4,9 @@
 #include <memory>
 
 #include "weft/base/error.h"
-#include "weft/dtensor/checkpoint/coordination.h"
 #include "weft/dtensor/checkpoint/checkpoint.h"
 #include "weft/dtensor/checkpoint/checkpoint_folder.h"
+#include "weft/dtensor/checkpoint/coordination.h"
 #include "weft/dtensor/checkpoint/reserved_folder.h"
 #include "weft/dtensor/checkpoint/save_plan.h"
 #include "weft/dtensor/checkpoint/shard_file.h"

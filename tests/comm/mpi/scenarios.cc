@@ -55,8 +55,7 @@ void SameBadInputEverywhere() {
   Expect(false, "the launch did not fail");
 }
 
-void LaunchOnNoOpNccl(const LaunchOptions& options,
-                          const std::function<void(World&)>& program) {
+void LaunchOnNoOpNccl(const LaunchOptions& options, const std::function<void(World&)>& program) {
   internal::LaunchProcesses(options, program, 1 << 20, &NoOpNccl());
 }
 

@@ -8,8 +8,8 @@
 #include "weft/tests/comm/conformance/faults.h"
 #include "weft/tests/comm/conformance/samples.h"
 #include "weft/tests/comm/conformance/suite.h"
-#include "weft/tests/comm/nccl_checker/no_op_nccl.h"
 #include "weft/tests/comm/nccl_checker/nccl_checker.h"
+#include "weft/tests/comm/nccl_checker/no_op_nccl.h"
 #include "weft/tests/support/expect.h"
 #include "weft/tests/support/files.h"
 
@@ -40,7 +40,8 @@ TEST_CASE("every fault ends the NCCL back end with its cause") {
 
 TEST_CASE("no rank gets past a mismatch that NCCL would finish") {
   const internal::FakeNccl no_op = {
-      NoOpNccl(), [](std::shared_ptr<Device> cpu, internal::ThreadCoordinator&, int) { return cpu; }};
+      NoOpNccl(),
+      [](std::shared_ptr<Device> cpu, internal::ThreadCoordinator&, int) { return cpu; }};
   const auto launch = [&](const LaunchOptions& options,
                           const std::function<void(World&)>& program) {
     internal::LaunchThreads(options, program, &no_op);

@@ -5,8 +5,8 @@
 #include <map>
 #include <optional>
 
-#include "weft/comm/threads/thread_coordinator.h"
 #include "weft/comm/threads/launch_threads.h"
+#include "weft/comm/threads/thread_coordinator.h"
 #include "weft/tests/comm/nccl_checker/simulated_streams.h"
 
 struct weft::internal::NcclCommunicatorState {
@@ -41,7 +41,8 @@ struct Network {
 // reach memory only when the compute stream waits for them, so a missing event shows as wrong data.
 class CheckedRank final : public Device {
  public:
-  CheckedRank(std::shared_ptr<Device> cpu, Network& network, internal::ThreadCoordinator& coordinator, int rank)
+  CheckedRank(std::shared_ptr<Device> cpu, Network& network,
+              internal::ThreadCoordinator& coordinator, int rank)
       : network(network), coordinator(coordinator), rank(rank), cpu_(std::move(cpu)) {}
   ~CheckedRank() override {
     for (const auto& comm : comms) {

@@ -6,19 +6,19 @@ const internal::NcclApi& NoOpNccl() {
   using internal::NcclResult;
   constexpr auto kSucceed = [](auto...) { return NcclResult::kSuccess; };
   static const internal::NcclApi kNoOp = {.GetUniqueId = kSucceed,
-                                              .CommInitRankConfig = kSucceed,
-                                              .CommGetAsyncError = kSucceed,
-                                              .CommFinalize = kSucceed,
-                                              .CommDestroy = kSucceed,
-                                              .CommAbort = kSucceed,
-                                              .GroupStart = [] { return NcclResult::kSuccess; },
-                                              .GroupEnd = [] { return NcclResult::kSuccess; },
-                                              .AllReduce = kSucceed,
-                                              .ReduceScatter = kSucceed,
-                                              .AllGather = kSucceed,
-                                              .Broadcast = kSucceed,
-                                              .Send = kSucceed,
-                                              .Recv = kSucceed};
+                                          .CommInitRankConfig = kSucceed,
+                                          .CommGetAsyncError = kSucceed,
+                                          .CommFinalize = kSucceed,
+                                          .CommDestroy = kSucceed,
+                                          .CommAbort = kSucceed,
+                                          .GroupStart = [] { return NcclResult::kSuccess; },
+                                          .GroupEnd = [] { return NcclResult::kSuccess; },
+                                          .AllReduce = kSucceed,
+                                          .ReduceScatter = kSucceed,
+                                          .AllGather = kSucceed,
+                                          .Broadcast = kSucceed,
+                                          .Send = kSucceed,
+                                          .Recv = kSucceed};
   return kNoOp;
 }
 

@@ -175,7 +175,8 @@ TEST_CASE("the record of a collective does not grow with its group") {
   internal::GroupSequence sequence(ranks, DeviceKind::kCpu, 0);
   internal::FlightRecorder recorder;
   const internal::CollectiveCall& call = recorder.Record(
-      sequence, {.kind = CollectiveKind::kAllGather, .sends = {shards.data(), 1}, .receives = shards});
+      sequence,
+      {.kind = CollectiveKind::kAllGather, .sends = {shards.data(), 1}, .receives = shards});
   CHECK(call.receives.size() == 3);
   for (const auto& [member, rows] : {std::pair(0, 2), {49, 2}, {50, 1}, {51, 0}, {999, 0}})
     CHECK(call.ReceivedFrom(member).shape[0] == rows);
