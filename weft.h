@@ -23,6 +23,7 @@
 #include "weft/dtensor/scopes.h"
 #include "weft/kernels/cuda_device.h"
 #include "weft/kernels/dlpack.h"
+#include "weft/kernels/kernel.h"
 #include "weft/mesh/spec.h"
 #include "weft/models/generate.h"
 #include "weft/models/tokenizer/tokenizer.h"

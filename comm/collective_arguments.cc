@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "weft/base/error.h"
+#include "weft/kernels/builtin/copy_all.h"
 
 namespace weft::internal {
 namespace {
@@ -89,8 +90,8 @@ void CheckArguments(const Collective& collective, int index, int members) {
   });
 }
 
-std::vector<CopyPair> CopiesToSelf(const Collective& collective, int index) {
-  std::vector<CopyPair> copies;
+std::vector<kernels::CopyPair> CopiesToSelf(const Collective& collective, int index) {
+  std::vector<kernels::CopyPair> copies;
   ForEachTransferToSelf(collective, index, [&](const Tensor& from, const Tensor& to) {
     if (!NothingToCopy(from, to)) copies.push_back({from, to});
   });

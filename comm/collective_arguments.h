@@ -3,7 +3,10 @@
 #include <vector>
 
 #include "weft/comm/communicator.h"
-#include "weft/kernels/kernels.h"
+
+namespace weft::kernels {
+struct CopyPair;
+}  // namespace weft::kernels
 
 // These functions look at a collective from one member's arguments alone.
 namespace weft::internal {
@@ -19,6 +22,6 @@ inline bool NothingToCopy(const Tensor& from, const Tensor& to) {
 }
 
 // Returns the copies that member `index` makes to itself, except those that are already in place.
-std::vector<CopyPair> CopiesToSelf(const Collective& collective, int index);
+std::vector<kernels::CopyPair> CopiesToSelf(const Collective& collective, int index);
 
 }  // namespace weft::internal

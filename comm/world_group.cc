@@ -2,6 +2,7 @@
 
 #include "weft/base/error.h"
 #include "weft/comm/collective_arguments.h"
+#include "weft/kernels/builtin/copy_all.h"
 
 namespace weft::internal {
 
@@ -38,8 +39,8 @@ bool WorldGroup::CheckAndCount(const Collective& collective) {
     }
   }
   if (peers_ == nullptr) {
-    const std::vector<CopyPair> copies = CopiesToSelf(collective, index_);
-    if (!copies.empty()) device_.kernels().CopyAll(copies);
+    const std::vector<kernels::CopyPair> copies = CopiesToSelf(collective, index_);
+    if (!copies.empty()) device_.Run(kernels::CopyAll{copies});
     return false;
   }
   const int64_t elements = ElementsReceived(collective, index_, members);

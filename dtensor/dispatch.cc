@@ -17,7 +17,7 @@ namespace {
 
 using InputList = std::span<const DTensor* const>;
 
-// "f32[8,16] as S1 and f32[12,4] as S0, on tp=4".
+// Returns text such as "f32[8,16] as S1 and f32[12,4] as S0, on tp=4".
 std::string DescribeInputs(Specs specs) {
   const bool one_place = std::all_of(specs.begin(), specs.end(), [&](const Spec& spec) {
     return spec.mesh() == specs[0].mesh() && spec.device() == specs[0].device();
@@ -33,7 +33,7 @@ std::string DescribeInputs(Specs specs) {
 
 DType WidenedIfF16(DType dtype) { return dtype == DType::kF16 ? DType::kF32 : dtype; }
 
-// Whether the op, given f32 in place of f16, gives f32 in place of f16.
+// Whether the op would sum in f32 if its f16 inputs were f32.
 bool RunsInF32(const OpType& type, const void* op, Specs inputs) {
   std::vector<Spec> wide;
   for (const Spec& spec : inputs) wide.push_back(spec.With(WidenedIfF16(spec.dtype())));
@@ -70,7 +70,6 @@ class CachedOp : public PlanCache::Entry {
     for (const Spec& spec : plan.inputs) layout.input_boxes.push_back(spec.BoxAt(coordinate));
     for (const Spec& spec : plan.outputs) layout.output_boxes.push_back(spec.BoxAt(coordinate));
     layout.device = &context.device(given[0].device());
-    layout.kernels = &layout.device->kernels();
     for (int axis = 0; axis < mesh.ndim(); ++axis) {
       layout.first_addend &= plan.outputs[0].placement(axis) != Partial() || coordinate[axis] == 0;
     }
@@ -94,7 +93,7 @@ struct Call {
   bool records;
 
   std::string_view name() const { return op.type->name(op.op); }
-  // Whether nothing has to be done but Run, on one output.
+  // Whether the call needs nothing but the op's Run, and has one output.
   bool is_plain() const {
     return cached.direct && !records && context.observer == nullptr &&
            context.captures == nullptr && cached.plan.outputs.size() == 1;

@@ -3,21 +3,21 @@
 #include "weft/base/error.h"
 #include "weft/dtensor/autograd/node.h"
 #include "weft/dtensor/reshard.h"
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/builtin/binary.h"
 
 namespace weft {
 namespace internal {
 namespace {
 
 // Applies `fn` with the number of parts that `spec` averages.
-Tensor ScaleByAverage(BinaryFn fn, const Tensor& tensor, const Spec& spec) {
+Tensor ScaleByAverage(kernels::BinaryFn fn, const Tensor& tensor, const Spec& spec) {
   int64_t parts = 1;
   for (int axis = 0; axis < spec.mesh().ndim(); ++axis) {
     if (spec.placement(axis) == Partial(ReduceOp::kAvg)) parts *= spec.mesh().size(axis);
   }
   if (parts == 1) return tensor;
   Tensor scaled = Tensor::Empty(tensor.device(), tensor.shape(), tensor.dtype());
-  tensor.device().kernels().BinaryScalar(fn, tensor, parts, false, scaled);
+  tensor.device().Run(kernels::BinaryScalar{fn, tensor, parts, false, scaled});
   return scaled;
 }
 
@@ -51,13 +51,13 @@ void CheckDifferentiable(const Spec& spec, std::string_view op) {
 
 DTensor LocalGrad(const DTensor& grad, const Spec& spec) {
   DTensor local = Alone(grad);
-  local.state().local = ScaleByAverage(BinaryFn::kDiv, local.local(), spec);
+  local.state().local = ScaleByAverage(kernels::BinaryFn::kDiv, local.local(), spec);
   return local;
 }
 
 DTensor GlobalGrad(const DTensor& local_grad, const Spec& spec, const Spec& layout) {
   return Context::Of(local_grad)
-      .Make(layout, ScaleByAverage(BinaryFn::kMul, local_grad.local(), spec));
+      .Make(layout, ScaleByAverage(kernels::BinaryFn::kMul, local_grad.local(), spec));
 }
 
 }  // namespace internal

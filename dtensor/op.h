@@ -40,7 +40,6 @@ struct ShardLayout {
   std::vector<Spec> input_specs, output_specs;
   std::vector<Box> input_boxes, output_boxes;
   Device* device = nullptr;
-  Kernels* kernels = nullptr;
   bool first_addend = true;
 };
 
@@ -71,8 +70,8 @@ class Shards {
     return !outputs_.empty() && &outputs_[0].state() == &inputs_[0]->state();
   }
 
+  // An op computes by running kernels here, as in `device().Run(MyKernel{in(0), out()})`.
   Device& device() const { return *layout_.device; }
-  internal::Kernels& kernels() const { return *layout_.kernels; }
 
  private:
   const internal::ShardLayout& layout_;

@@ -30,8 +30,8 @@ bool HoldsRowsInOrder(const Shape& shape, int64_t rows) {
 
 }  // namespace
 
-RandomPlace RandomDraw::PlaceAt(const Shape& shape, const Dims& offset) const {
-  RandomPlace place = {key, first, ContiguousStrides(shape)};
+kernels::RandomPlace RandomDraw::PlaceAt(const Shape& shape, const Dims& offset) const {
+  kernels::RandomPlace place = {key, first, ContiguousStrides(shape)};
   for (int dim = 0; dim < shape.size(); ++dim) place.first += offset[dim] * place.strides[dim];
   return place;
 }

@@ -17,7 +17,7 @@ struct RandomDraw {
   int64_t first = 0;  // Where the tensor starts among the elements that the whole batch would draw.
 
   // For the shard at `offset` of a tensor of the global `shape`.
-  RandomPlace PlaceAt(const Shape& shape, const Dims& offset) const;
+  kernels::RandomPlace PlaceAt(const Shape& shape, const Dims& offset) const;
 };
 
 // The same in every process, unlike Abseil's hashes.

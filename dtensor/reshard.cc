@@ -5,7 +5,7 @@
 #include "weft/base/error.h"
 #include "weft/dtensor/autograd/node.h"
 #include "weft/dtensor/routed_step.h"
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/builtin/copy.h"
 #include "weft/kernels/trace.h"
 
 namespace weft::internal {
@@ -159,7 +159,7 @@ void Assign(const DTensor& target, const DTensor& value, std::string_view op) {
   state.BeginWrite();
   const Tensor& local = placed.state().local;
   if (state.local.defined() && state.local.wrapped()) {
-    state.local.device().kernels().Copy(local.Clone(), state.local);
+    state.local.device().Run(kernels::Copy{local.Clone(), state.local});
   } else {
     // Someone else's buffer may change, so it is never adopted.
     state.local = local.defined() && local.wrapped() ? local.Clone() : local;

@@ -4,7 +4,8 @@
 
 #include <limits>
 
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/builtin/binary.h"
+#include "weft/kernels/builtin/copy.h"
 
 namespace weft::internal {
 namespace {
@@ -72,7 +73,8 @@ Tensor RoutedStep::NewTarget() const {
 
 void RoutedStep::CopyKept(const Tensor& source, const Tensor& target) const {
   if (!route_.kept_from || route_.kept_from->empty()) return;
-  target.device().kernels().Copy(source.Narrow(*route_.kept_from), target.Narrow(*route_.kept_to));
+  target.device().Run(
+      kernels::Copy{source.Narrow(*route_.kept_from), target.Narrow(*route_.kept_to)});
 }
 
 Tensor RoutedStep::Run(const Tensor& source, const Tensor& into, Work* work) const {
@@ -112,7 +114,8 @@ void RoutedStep::Communicate(const Tensor& source, const Tensor& target, Work* w
 
 void RoutedStep::Finish(const Tensor& result) const {
   if (averaged_ == 1 || !result.defined()) return;
-  result.device().kernels().BinaryScalar(BinaryFn::kDiv, result, averaged_, false, result);
+  result.device().Run(
+      kernels::BinaryScalar{kernels::BinaryFn::kDiv, result, averaged_, false, result});
 }
 
 // A replicated value joins a sum on coordinate 0 only, and a shard is padded with the identity.
@@ -135,7 +138,8 @@ Tensor RoutedStep::Spread(const Tensor& source) const {
   if (route_.source == route_.target && weight == 1) return source;
   Tensor target = Tensor::Full(device, shape, Identity(op, source.dtype()), source.dtype());
   CopyKept(source, target);
-  if (weight > 1) device.kernels().BinaryScalar(BinaryFn::kMul, target, weight, false, target);
+  if (weight > 1)
+    device.Run(kernels::BinaryScalar{kernels::BinaryFn::kMul, target, weight, false, target});
   return target;
 }
 

@@ -1,7 +1,9 @@
-// A new op: the dot product of each row of `a` with that row of `b`.
+// A new op: the dot product of each row of `a` with that row of `b`. Its kernel is in
+// custom_op_kernel.h.
 
 #include <fmt/format.h>
 
+#include "custom_op_kernel.h"
 #include "weft/base/error.h"
 #include "weft/comm/launch.h"
 #include "weft/dtensor/op.h"
@@ -15,26 +17,16 @@ struct RowDot {
   static constexpr std::string_view kName = "row_dot";
 
   Rule MakeRule(Specs in) const {
-    for (const Spec& spec : in) {
-      if (spec.dtype() != DType::kF32 || spec.device() != DeviceKind::kCpu) {
-        Fail("it needs f32 tensors on the CPU");
-      }
+    if (!IsFloat(in[0].dtype()) || in[1].dtype() != in[0].dtype()) {
+      Fail("it needs two tensors of the same float dtype");
     }
     // Splitting the columns leaves a pending sum. Either input may be one already.
     return Rule("rc,rc->r").Reduces("c").Linear({0}).Linear({1});
   }
 
   void Run(const Shards& shards) const {
-    if (shards.device().kind() == DeviceKind::kMeta) return;  // A dry run has no values.
     const Tensor a = shards.in(0).Contiguous(), b = shards.in(1).Contiguous();
-    const int64_t columns = a.size(1);
-    for (int64_t row = 0; row < a.size(0); ++row) {
-      float sum = 0;
-      for (int64_t i = row * columns; i < (row + 1) * columns; ++i) {
-        sum += a.data<float>()[i] * b.data<float>()[i];
-      }
-      shards.out().data<float>()[row] = sum;
-    }
+    shards.device().Run(example::RowDotKernel{a, b, shards.out()});
   }
 
   DTensors Grad(const GradCall& call) const {

@@ -5,15 +5,16 @@
 #include <memory>
 
 #include "weft/base/device_kind.h"
+#include "weft/kernels/kernel_call.h"
 
 namespace weft {
 
 namespace internal {
-class Kernels;
-struct Storage;
+// Calls Device::Allocate, for Tensor and for the devices that wrap another.
+inline Storage* AllocateStorage(Device& device, int64_t bytes);
 }  // namespace internal
 
-// Bytes that tensors asked for, without the allocator's rounding and cache.
+// The bytes that tensors asked for. The allocator's rounding and its cache are not counted.
 struct MemoryStats {
   int64_t live_bytes = 0;
   int64_t peak_bytes = 0;
@@ -22,7 +23,7 @@ struct MemoryStats {
 // Kernels and allocation are ordered on the compute stream, collectives on the other.
 enum class Stream : uint8_t { kCompute, kCommunication };
 
-// A point in a stream. Null on a device whose kernels have finished when they return.
+// A point in a stream. It is null on a device whose kernels have finished when they return.
 using Event = std::shared_ptr<void>;
 
 // One rank's handle on a processor: its allocator, streams and kernels. Several ranks may share a
@@ -32,18 +33,18 @@ class Device {
   virtual ~Device() = default;
 
   virtual DeviceKind kind() const = 0;
-  // The GPU's number; 0 for other kinds.
+  // Returns the GPU's number, or 0 for the other kinds.
   virtual int ordinal() const = 0;
 
-  virtual internal::Kernels& kernels() = 0;
+  // Runs a kernel (see kernel.h) on the compute stream, as in `device.Run(MyKernel{x, out})`. The
+  // meta device runs nothing, and a traced run records the kernel's name and cost.
+  virtual void Run(const KernelCall& call) = 0;
 
-  // At least 64-byte aligned, with one reference. Throws, with the size, if there is no room.
-  virtual internal::Storage* Allocate(int64_t bytes) = 0;
   virtual MemoryStats memory() const = 0;
-  // Makes the peak the present level.
+  // Lowers the peak to the bytes that are live now.
   virtual void ResetPeak() = 0;
 
-  // Ordered on the compute stream. The host memory may be reused, or read, on return.
+  // These are ordered on the compute stream. The host memory may be reused, or read, on return.
   virtual void Upload(const void* host, void* device, int64_t bytes) = 0;
   virtual void Download(const void* device, void* host, int64_t bytes) = 0;
 
@@ -51,7 +52,7 @@ class Device {
   // Later work on `stream` runs after `event`, which another Device of this kind may have made.
   virtual void WaitOn(Stream stream, const Event& event) = 0;
   virtual bool Reached(const Event& event) = 0;
-  // The cudaStream_t, or null.
+  // Returns the cudaStream_t, or null if the device is not a GPU.
   virtual void* native(Stream stream) = 0;
 
   // Waits for the compute stream. Throws if a kernel met a bad index, naming the index.
@@ -59,7 +60,18 @@ class Device {
   // `poll` is called again and again while the host waits for the device, and ends the wait by
   // throwing. It is given the seconds waited so far.
   virtual void SetWatchdog(std::function<void(double)> poll) = 0;
+
+ private:
+  friend internal::Storage* internal::AllocateStorage(Device& device, int64_t bytes);
+
+  // Returns a block that is at least 64-byte aligned and has one reference. If there is no room, it
+  // throws an error that gives the size.
+  virtual internal::Storage* Allocate(int64_t bytes) = 0;
 };
+
+inline internal::Storage* internal::AllocateStorage(Device& device, int64_t bytes) {
+  return device.Allocate(bytes);
+}
 
 // A CPU device whose kernels use `threads` threads, the caller's among them.
 std::shared_ptr<Device> MakeCpuDevice(int threads = 1);

@@ -2,18 +2,22 @@
 
 #include <cstdint>
 
+#include "weft/base/dtype.h"
 #include "weft/base/shape.h"
 
 // The plain values that kernels take beside tensors.
-namespace weft::internal {
+namespace weft::kernels {
+
+// Whether arithmetic on this dtype is done in f32. The CPU's vector code takes only such dtypes.
+constexpr bool ComputesInF32(DType dtype) { return Widened(dtype) == DType::kF32; }
 
 enum class UnaryFn : uint8_t {
-  // Any dtype but bool.
+  // These take any dtype but bool.
   kNeg,
   kAbs,
   kSign,
   kRelu,
-  // Floats.
+  // These take floats.
   kExp,
   kLog,
   kSqrt,
@@ -28,7 +32,8 @@ enum class UnaryFn : uint8_t {
 };
 
 enum class BinaryFn : uint8_t {
-  // Any dtype. On bool, add and maximum are "or", and mul and minimum are "and". Integers wrap
+  // These take any dtype. On bool, add and maximum are "or", and mul and minimum are "and".
+  // Integers wrap
   // around. Maximum and minimum pass NaN on.
   kAdd,
   kSub,
@@ -36,13 +41,13 @@ enum class BinaryFn : uint8_t {
   kMaximum,
   kMinimum,
   kPow,  // A negative integer power of an integer is 0, unless the base is 1 or -1.
-  // Floats.
+  // This takes floats.
   kDiv,
-  // Floats: f'(a) * b.
+  // These take floats, and compute f'(a) * b.
   kGeluGrad,
   kGeluTanhGrad,
   kSiluGrad,
-  // Any dtype, to bool.
+  // These take any dtype, and give bool.
   kEq,
   kNe,
   kLt,
@@ -53,7 +58,8 @@ enum class BinaryFn : uint8_t {
 
 constexpr bool IsComparison(BinaryFn fn) { return fn >= BinaryFn::kEq; }
 
-// Of no elements: 0, the lowest value (-inf), the highest (inf), 0 and -inf.
+// Reducing no elements gives, in this order, 0, the lowest value (-inf for floats), the highest
+// (inf), 0 and -inf.
 enum class ReduceFn : uint8_t { kSum, kMax, kMin, kSumSquares, kLogSumExp };
 
 // Which part of an indexed dim a shard holds. An index outside the shard reads zero and writes
@@ -73,30 +79,7 @@ struct RandomPlace {
   Dims strides;
 };
 
-enum class Distribution : uint8_t { kUniform, kNormal };  // [0, 1), also after rounding; N(0, 1).
+// Uniform numbers lie in [0, 1), also after rounding. Normal ones have mean 0 and variance 1.
+enum class Distribution : uint8_t { kUniform, kNormal };
 
-struct NormArgs {
-  double epsilon = 0;
-  bool center = true;  // Layer norm; false is RMS norm.
-};
-
-struct AttentionArgs {
-  double scale = 1;
-  // If causal, query i sees keys 0 to first_query + i, and later keys are never read.
-  bool causal = true;
-  int64_t first_query = 0;
-  double dropout = 0;
-  RandomPlace place;  // Over [batch, query, kv_head, group, key].
-};
-
-// PyTorch's AdamW. The corrections are 1 - beta^step.
-struct AdamArgs {
-  double rate, beta1, beta2, epsilon, correction1, correction2;
-};
-
-// PyTorch's SGD without dampening: velocity = momentum * velocity + grad + decay * parameter.
-struct SgdArgs {
-  double rate, momentum;
-};
-
-}  // namespace weft::internal
+}  // namespace weft::kernels

@@ -3,14 +3,15 @@
 #include <optional>
 
 #include "weft/base/error.h"
+#include "weft/kernels/builtin/copy.h"
+#include "weft/kernels/builtin/fill.h"
 #include "weft/kernels/device.h"
-#include "weft/kernels/kernels.h"
 
 namespace weft {
 namespace {
 
 struct WrappedStorage : internal::Storage {
-  Tensor anchor;  // Empty. It keeps the device alive, as any allocation does.
+  Tensor anchor;  // An empty tensor, which keeps the device alive as any allocation does.
   std::function<void()> on_release;
 };
 
@@ -70,14 +71,14 @@ Tensor Tensor::Empty(Device& device, const Shape& shape, DType dtype) {
     elements = shape.product();
   }
   tensor.elements_ = elements;
-  tensor.storage_ = Reference(device.Allocate(elements * SizeOf(dtype)));
+  tensor.storage_ = Reference(internal::AllocateStorage(device, elements * SizeOf(dtype)));
   tensor.data_ = tensor.storage_.get()->data;
   return tensor;
 }
 
 Tensor Tensor::Full(Device& device, const Shape& shape, Scalar value, DType dtype) {
   Tensor tensor = Empty(device, shape, dtype);
-  device.kernels().Fill(value, tensor);
+  device.Run(kernels::Fill{value, tensor});
   return tensor;
 }
 
@@ -202,7 +203,7 @@ Tensor Tensor::Contiguous() const { return contiguous_ ? *this : Clone(); }
 Tensor Tensor::Cast(DType dtype) const {
   if (dtype == dtype_) return *this;
   Tensor result = Empty(device(), shape_, dtype);
-  device().kernels().Copy(*this, result);
+  device().Run(kernels::Copy{*this, result});
   return result;
 }
 
@@ -224,7 +225,7 @@ Tensor Tensor::To(Device& target) const {
 
 Tensor Tensor::Clone() const {
   Tensor result = Empty(device(), shape_, dtype_);
-  device().kernels().Copy(*this, result);
+  device().Run(kernels::Copy{*this, result});
   return result;
 }
 

@@ -8,13 +8,15 @@
 #include <vector>
 
 #include "weft/base/dtype.h"
+#include "weft/kernels/cost.h"
 
 namespace weft {
 
-// One thing that a rank did. Texts and groups are indices into the Tracer's tables.
+// One thing that a rank did. Beside each kind stand the fields that it fills. Names, axes and
+// groups are indices into the Tracer's tables.
 struct TraceEvent {
   enum class Kind : uint8_t {
-    kKernel,      // name, dtype, flops; bytes read and written.
+    kKernel,      // name, dtype, rate, flops; bytes read and written.
     kCollective,  // Its start: name, dtype, axes, group, id; elements and bytes received.
     kWait,        // For the collective with this id.
     kMemory,      // bytes: the live total just after an allocation.
@@ -25,12 +27,12 @@ struct TraceEvent {
 
   Kind kind = Kind::kKernel;
   DType dtype = DType::kF32;
+  kernels::RateClass rate = kernels::RateClass::kMatmul;
   int name = 0, axes = 0, group = 0;
   int64_t id = 0, flops = 0, bytes = 0, elements = 0;
-  double start = 0, end = 0;  // Seconds, on the host. Measured in a real run; 0 in a dry one.
+  // The host's clock, in seconds. A real run measures these, and a dry run leaves them at 0.
+  double start = 0, end = 0;
 };
-
-class Device;
 
 // The events of one rank, in program order.
 class Tracer {
@@ -42,7 +44,8 @@ class Tracer {
   int rank() const { return rank_; }
   const std::vector<TraceEvent>& events() const { return events_; }
   std::string_view text(int index) const;
-  // World ranks. An exchange's group is the rank itself and then the peers that it names.
+  // Returns ranks of the world. An exchange's group is the rank itself and then the peers that it
+  // names.
   const std::vector<int>& group(int index) const;
 
   // Spans nest.

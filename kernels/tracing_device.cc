@@ -1,6 +1,6 @@
 #include "weft/kernels/tracing_device.h"
 
-#include "weft/kernels/tracing_kernels.h"
+#include <absl/cleanup/cleanup.h>
 
 namespace weft::internal {
 namespace {
@@ -8,20 +8,33 @@ namespace {
 class Decorator final : public TracingDevice, public std::enable_shared_from_this<Decorator> {
  public:
   Decorator(std::shared_ptr<Device> inner, Tracer& tracer)
-      : inner_(std::move(inner)),
-        tracer_(&tracer),
-        kernels_(MakeTracingKernels(inner_->kernels(), tracer)) {
+      : inner_(std::move(inner)), tracer_(&tracer) {
     tracer.Watch(*inner_);
   }
 
   Device& inner() override { return *inner_; }
   void Detach() override { tracer_ = nullptr; }
 
-  Kernels& kernels() override { return tracer_ != nullptr ? *kernels_ : inner_->kernels(); }
+  void Run(const KernelCall& call) override {
+    if (tracer_ == nullptr) return inner_->Run(call);
+    const kernels::Cost cost = call.cost();
+    TraceEvent event = {.dtype = cost.dtype,
+                        .rate = cost.rate,
+                        .name = tracer_->Intern(call.name()),
+                        .flops = cost.flops,
+                        .bytes = cost.bytes,
+                        .start = tracer_->Now()};
+    // A kernel that throws is recorded too, so that the trace of a failed run ends with it.
+    const absl::Cleanup record = [&] {
+      event.end = tracer_->Now();
+      tracer_->Add(event);
+    };
+    inner_->Run(call);
+  }
 
-  // Tensors find their kernels through their storage, so it must name this device.
+  // A tensor finds its device through its storage, so the storage must name this wrapper.
   Storage* Allocate(int64_t bytes) override {
-    Storage* block = inner_->Allocate(bytes);
+    Storage* block = AllocateStorage(*inner_, bytes);
     if (tracer_ != nullptr) {
       tracer_->Add({.kind = TraceEvent::Kind::kMemory,
                     .bytes = tracer_->LiveBytes(),
@@ -63,7 +76,6 @@ class Decorator final : public TracingDevice, public std::enable_shared_from_thi
 
   std::shared_ptr<Device> inner_;
   Tracer* tracer_;
-  std::unique_ptr<Kernels> kernels_;
 };
 
 }  // namespace

@@ -14,7 +14,7 @@
 #include "weft/dtensor/checkpoint/narrowing.h"
 #include "weft/io/json.h"
 #include "weft/io/safetensors.h"
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/builtin/copy.h"
 #include "weft/models/architecture.h"
 #include "weft/models/language_model.h"
 
@@ -176,8 +176,8 @@ void ReadBox(const SafetensorsFolder& files, const SafetensorsEntry& entry, cons
     files.Read(entry.name, shape, piece, buffer.data());
     internal::CheckNarrowing(fmt::format("{}: {}", files.path(), entry.name), buffer.data(),
                              piece.elements(), dtype, shard.dtype());
-    device.kernels().Copy(Tensor::FromHost(device, buffer.data(), piece.shape, dtype),
-                          shard.Narrow(0, row, piece.shape[0]));
+    device.Run(kernels::Copy{Tensor::FromHost(device, buffer.data(), piece.shape, dtype),
+                             shard.Narrow(0, row, piece.shape[0])});
   }
 }
 

@@ -5,7 +5,7 @@
 
 #include "weft/dtensor/context.h"
 #include "weft/dtensor/reshard.h"
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/builtin/copy.h"
 
 namespace weft::internal {
 namespace {
@@ -91,7 +91,7 @@ DTensor Links::AddTo(Batch& batch, const StageTransfer& transfer, Device& wire) 
     batch.from.push_back(route.group[piece.peer]);
   }
   if (route.kept_from) {
-    wire.kernels().Copy(source.Narrow(*route.kept_from), target.Narrow(*route.kept_to));
+    wire.Run(kernels::Copy{source.Narrow(*route.kept_from), target.Narrow(*route.kept_to)});
   }
   return Context::Of(stages_.world()).Make(transfer.to, target);
 }

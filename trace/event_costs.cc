@@ -8,12 +8,13 @@
 
 namespace weft::internal {
 
-double KernelSeconds(const Cluster& cluster, std::string_view name, const TraceEvent& kernel) {
+double KernelSeconds(const Cluster& cluster, const TraceEvent& kernel) {
   double seconds = static_cast<double>(kernel.bytes) / cluster.memory_bandwidth;
   if (kernel.flops > 0) {
     const DType dtype = IsFloat(kernel.dtype) ? kernel.dtype : DType::kF32;
-    const double rate =
-        name.starts_with("attention") ? cluster.AttentionFlops(dtype) : cluster.MatmulFlops(dtype);
+    const double rate = kernel.rate == kernels::RateClass::kAttention
+                            ? cluster.AttentionFlops(dtype)
+                            : cluster.MatmulFlops(dtype);
     seconds = std::max(seconds, static_cast<double>(kernel.flops) / rate);
   }
   return cluster.launch_seconds + seconds;
@@ -46,7 +47,8 @@ double CollectiveSeconds(const Cluster& cluster, std::string_view name, const Sp
            std::max(remote / far.bandwidth, (size - remote) / near.bandwidth);
   }
 
-  // Rings: data enters a node once, spread over the network ports of all its members.
+  // The rest run as rings. Data enters a node once, spread over the network ports of all its
+  // members.
   double bandwidth = nodes > 1 ? far.bandwidth * fewest : near.bandwidth;
   if (members > nodes) bandwidth = std::min(bandwidth, near.bandwidth);
   double latency = (members - nodes) * near.latency + (nodes - 1) * far.latency;

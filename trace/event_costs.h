@@ -10,8 +10,9 @@
 // How long one kernel or collective takes on its own.
 namespace weft::internal {
 
-// A roofline: the longer of its arithmetic and its memory traffic.
-double KernelSeconds(const Cluster& cluster, std::string_view name, const TraceEvent& kernel);
+// Returns the longer of the times of a kernel's arithmetic and of its memory traffic, plus one
+// launch.
+double KernelSeconds(const Cluster& cluster, const TraceEvent& kernel);
 
 // How a group of ranks lies on the nodes.
 struct Spread {
@@ -20,7 +21,7 @@ struct Spread {
 };
 Spread SpreadOf(const Cluster& cluster, std::span<const int> ranks);
 
-// From when all members are ready. `bytes` is what one member receives.
+// Returns the time from when all the members are ready. `bytes` is what one member receives.
 double CollectiveSeconds(const Cluster& cluster, std::string_view name, const Spread& spread,
                          int64_t bytes);
 

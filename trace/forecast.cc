@@ -19,7 +19,8 @@ struct Arrival {
   double time;
   int64_t bytes;
 };
-// By sender and receiver. Two ranks meet in their common collectives in the same order.
+// The key is the sender and the receiver. Two ranks meet in their common collectives in the same
+// order.
 using Arrivals = std::map<std::pair<int, int>, std::deque<Arrival>>;
 
 size_t FirstEvent(const Tracer& tracer, std::string_view span) {
@@ -70,11 +71,11 @@ class RankReplay {
     double ready;  // When it was started; from then on, when it reached the front.
   };
 
-  // False if the event must wait for another rank.
+  // Returns false if the event must wait for another rank.
   bool Play(const TraceEvent& event) {
     const double start = clock_;
     if (event.kind == Kind::kKernel) {
-      clock_ += internal::KernelSeconds(cluster_, tracer_.text(event.name), event);
+      clock_ += internal::KernelSeconds(cluster_, event);
       result_.compute_seconds += clock_ - start;
     } else if (event.kind == Kind::kCollective) {
       queue_.push_back({next_, clock_});
@@ -167,7 +168,7 @@ class RankReplay {
   const std::vector<int>& traced_;  // Sorted.
   Arrivals& arrivals_;
   std::map<int, Group> groups_;
-  size_t next_;  // Event.
+  size_t next_;  // The index of the next event.
   double clock_ = 0;
   std::vector<Queued> queue_;
   size_t front_ = 0;

@@ -8,8 +8,12 @@
 #include <vector>
 
 #include "weft/base/error.h"
+#include "weft/kernels/builtin/attention.h"
+#include "weft/kernels/builtin/attention_grad.h"
+#include "weft/kernels/builtin/binary.h"
+#include "weft/kernels/builtin/copy.h"
+#include "weft/kernels/builtin/matmul.h"
 #include "weft/kernels/cpu/memory_limit.h"
-#include "weft/kernels/kernels.h"
 
 namespace weft {
 namespace {
@@ -26,12 +30,12 @@ struct Trial {
 
 class Meter {
  public:
-  explicit Meter(World& world)
-      : world_(world), kernels_(world.device().kernels()), ranks_(world.size()) {
+  explicit Meter(World& world) : world_(world), device_(world.device()), ranks_(world.size()) {
     std::iota(ranks_.begin(), ranks_.end(), 0);
   }
 
-  // The three products of a linear layer's training step, over more weights than a cache holds.
+  // Times the three products of a linear layer's training step, over more weights than a cache
+  // holds.
   double MatmulFlops(DType dtype) {
     return Rate(128, 8192, [&](int64_t width) -> Trial {
       constexpr int64_t kLayers = 4;
@@ -40,24 +44,25 @@ class Meter {
       const Tensor y = Filled({rows, 4 * width}, dtype);
       const Shape stack = {kLayers * width, 4 * width};
       const Tensor weights = Filled(stack, dtype), grads = Filled(stack, dtype);
-      return {6.0 * static_cast<double>(rows * weights.elements()), [=, this] {
-                for (int64_t first = 0; first < stack[0]; first += width) {
-                  const Tensor weight = weights.Narrow(0, first, width);
-                  kernels_.Matmul(x, weight, {}, y);
-                  kernels_.Matmul(y, weight.Transpose(0, 1), {}, dx);
-                  kernels_.Matmul(x.Transpose(0, 1), y, {}, grads.Narrow(0, first, width));
-                }
-              }};
+      return {
+          6.0 * static_cast<double>(rows * weights.elements()), [=, this] {
+            for (int64_t first = 0; first < stack[0]; first += width) {
+              const Tensor weight = weights.Narrow(0, first, width);
+              device_.Run(kernels::Matmul{x, weight, {}, y});
+              device_.Run(kernels::Matmul{y, weight.Transpose(0, 1), {}, dx});
+              device_.Run(kernels::Matmul{x.Transpose(0, 1), y, {}, grads.Narrow(0, first, width)});
+            }
+          }};
     });
   }
 
-  // Forward and backward, which a trace counts as seven products.
+  // Times the forward and backward passes, which a trace counts as seven products.
   double AttentionFlops(DType dtype) {
     return Rate(32, 8192, [&](int64_t length) -> Trial {
       constexpr int64_t kBatch = 8, kHeads = 16, kDim = 64;
       const auto queries = [&] { return Filled({kBatch, length, kHeads, 1, kDim}, dtype); };
       const auto keys = [&] { return Filled({kBatch, length, kHeads, kDim}, dtype); };
-      const internal::AttentionTensors tensors = {
+      const kernels::AttentionTensors tensors = {
           .query = queries(),
           .key = keys(),
           .value = keys(),
@@ -65,8 +70,8 @@ class Meter {
           .log_sum_exp = Filled({kBatch, length, kHeads, 1}, Widened(dtype))};
       return {7.0 * static_cast<double>((length + 1) * tensors.query.elements()),
               [=, this, dout = queries(), dquery = queries(), dkey = keys(), dvalue = keys()] {
-                kernels_.Attention({}, tensors);
-                kernels_.AttentionGrad({}, tensors, dout, dquery, dkey, dvalue);
+                device_.Run(kernels::Attention{{}, tensors});
+                device_.Run(kernels::AttentionGrad{{}, tensors, dout, dquery, dkey, dvalue});
               }};
     });
   }
@@ -75,16 +80,17 @@ class Meter {
     return Rate(1 << 22, 1 << 25, [&](int64_t elements) -> Trial {
       const Tensor a = Filled({elements}), b = Filled({elements});
       return {3.0 * static_cast<double>(a.bytes()),
-              [=, this] { kernels_.Binary(internal::BinaryFn::kAdd, a, b, a); }};
+              [=, this] { device_.Run(kernels::Binary{kernels::BinaryFn::kAdd, a, b, a}); }};
     });
   }
 
   double LaunchSeconds() {
     const Tensor x = Filled({8});
-    return SecondsEach([&] { kernels_.Copy(x, Tensor::Empty(x.device(), x.shape(), x.dtype())); });
+    return SecondsEach(
+        [&] { device_.Run(kernels::Copy{x, Tensor::Empty(x.device(), x.shape(), x.dtype())}); });
   }
 
-  // The figures under which the cost model gives an all-reduce its measured time.
+  // Returns the figures under which the cost model gives an all-reduce its measured time.
   Cluster::Link Link(double launch_seconds) {
     const int others = world_.size() - 1;
     const Tensor one = Tensor::Full(world_.device(), {1}, 0, DType::kF32);
@@ -98,12 +104,12 @@ class Meter {
   }
 
  private:
-  // Small values, so that nothing overflows however often a trial runs.
+  // The values are small, so that nothing overflows however often a trial runs.
   Tensor Filled(const Shape& shape, DType dtype = DType::kF32) {
     return Tensor::Full(world_.device(), shape, 1.0 / 64, dtype);
   }
 
-  // The slowest rank's time, on every rank.
+  // Returns the slowest rank's time on every rank.
   double Seconds(const std::function<void()>& run) {
     using Clock = std::chrono::steady_clock;
     world_.all().Barrier();
@@ -141,7 +147,7 @@ class Meter {
   }
 
   World& world_;
-  internal::Kernels& kernels_;
+  Device& device_;
   std::vector<int> ranks_;
 };
 
@@ -153,7 +159,7 @@ Cluster MeasureCluster(World& world) {
   Meter meter(world);
   Cluster cluster = {
       .name = "measured",
-      .memory_bytes = cpu ? internal::MemoryLimit() / world.size() : 0,
+      .memory_bytes = cpu ? kernels::MemoryLimit() / world.size() : 0,
       .memory_bandwidth = meter.MemoryBandwidth(),
       .launch_seconds = meter.LaunchSeconds(),
       .gpus_per_node = world.size(),

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "weft/comm/collective_arguments.h"
+#include "weft/kernels/builtin/copy_all.h"
 
 namespace weft::internal {
 namespace {
@@ -76,8 +77,8 @@ void MpiCommunicator::Post(const Collective& collective, const CollectiveCall& c
       if (!collective.sends.empty()) transfer(to, true, collective.sends);
     }
   }
-  const std::vector<CopyPair> own = CopiesToSelf(collective, self);
-  if (!own.empty()) context_.device.kernels().CopyAll(own);
+  const std::vector<kernels::CopyPair> own = CopiesToSelf(collective, self);
+  if (!own.empty()) context_.device.Run(kernels::CopyAll{own});
 }
 
 // A member that wrongly takes a shard for empty would otherwise not wait for its owner.

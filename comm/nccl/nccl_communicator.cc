@@ -7,6 +7,10 @@
 #include "weft/comm/staging/reduce_parts.h"
 #include "weft/comm/staging/staging.h"
 #include "weft/comm/staging/tiling.h"
+#include "weft/kernels/builtin/binary.h"
+#include "weft/kernels/builtin/copy.h"
+#include "weft/kernels/builtin/copy_all.h"
+#include "weft/kernels/builtin/fill.h"
 
 namespace weft::internal {
 namespace {
@@ -87,8 +91,8 @@ class NcclCommunicator::NcclWork final : public Work::Pending {
       default:
         break;
     }
-    const std::vector<CopyPair> own = CopiesToSelf(collective, call_.index);
-    if (!own.empty()) group_.device_.kernels().CopyAll(own);
+    const std::vector<kernels::CopyPair> own = CopiesToSelf(collective, call_.index);
+    if (!own.empty()) group_.device_.Run(kernels::CopyAll{own});
     if (call_.kind == kBroadcast) return Broadcast();
     return call_.kind == kExchange ? Exchange() : Pairwise();
   }
@@ -124,8 +128,8 @@ class NcclCommunicator::NcclWork final : public Work::Pending {
   void DivideLaterIfAverage(const Tensor& sum) {
     if (call_.op != ReduceOp::kAvg) return;
     epilogue_ = [this, sum] {
-      group_.device_.kernels().BinaryScalar(BinaryFn::kDiv, sum,
-                                            static_cast<double>(call_.members()), false, sum);
+      group_.device_.Run(kernels::BinaryScalar{kernels::BinaryFn::kDiv, sum,
+                                               static_cast<double>(call_.members()), false, sum});
     };
   }
 
@@ -143,7 +147,7 @@ class NcclCommunicator::NcclWork final : public Work::Pending {
       const Tensor out = staging_.Incoming(TilesOf(receives_, tiling, i), dtype);
       Tensor in = tiling.Tile(sends_[0], i);
       if (!in.contiguous() || in.dtype() != dtype)
-        group_.device_.kernels().Copy(std::exchange(in, out), out);
+        group_.device_.Run(kernels::Copy{std::exchange(in, out), out});
       Enqueue([&](CudaStream stream) {
         return api_.AllReduce(in.data(), out.data(), out.elements(), TypeOf(dtype),
                               OpOf(call_.op, dtype), comm_, stream);
@@ -214,7 +218,7 @@ class NcclCommunicator::NcclWork final : public Work::Pending {
 
   void Barrier() {
     const Tensor token = staging_.Buffer({1}, DType::kI32);
-    group_.device_.kernels().Fill(0, token);
+    group_.device_.Run(kernels::Fill{0, token});
     Enqueue([&](CudaStream stream) {
       return api_.AllReduce(token.data(), token.data(), 1, NcclType::kI32, NcclOp::kSum, comm_,
                             stream);

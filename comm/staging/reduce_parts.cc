@@ -5,14 +5,16 @@
 
 #include "weft/comm/staging/scratch.h"
 #include "weft/comm/staging/tiling.h"
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/builtin/binary.h"
+#include "weft/kernels/builtin/combine.h"
+#include "weft/kernels/builtin/copy.h"
 
 namespace weft::internal {
 namespace {
 
-ReduceFn FunctionOf(ReduceOp op) {
-  if (IsLinear(op)) return ReduceFn::kSum;
-  return op == ReduceOp::kMax ? ReduceFn::kMax : ReduceFn::kMin;
+kernels::ReduceFn FunctionOf(ReduceOp op) {
+  if (IsLinear(op)) return kernels::ReduceFn::kSum;
+  return op == ReduceOp::kMax ? kernels::ReduceFn::kMax : kernels::ReduceFn::kMin;
 }
 
 // The elements that follow each other in memory in the last dims.
@@ -26,21 +28,21 @@ int64_t ContiguousRun(const Tensor& tensor) {
   return run;
 }
 
-void DivideIfAverage(Kernels& kernels, ReduceOp op, size_t count, const Tensor& sum) {
+void DivideIfAverage(Device& device, ReduceOp op, size_t count, const Tensor& sum) {
   if (op != ReduceOp::kAvg) return;
-  kernels.BinaryScalar(BinaryFn::kDiv, sum, static_cast<double>(count), false, sum);
+  device.Run(
+      kernels::BinaryScalar{kernels::BinaryFn::kDiv, sum, static_cast<double>(count), false, sum});
 }
 
-void ReduceContiguous(Kernels& kernels, ReduceOp op, std::span<const Tensor> parts,
+void ReduceContiguous(Device& device, ReduceOp op, std::span<const Tensor> parts,
                       const Tensor& out) {
-  kernels.Combine(FunctionOf(op), parts, out);
-  DivideIfAverage(kernels, op, parts.size(), out);
+  device.Run(kernels::Combine{FunctionOf(op), parts, out});
+  DivideIfAverage(device, op, parts.size(), out);
 }
 
 // For any strides: a tile at a time, in a widened accumulator.
 void ReduceThroughAccumulator(Device& device, ReduceOp op, std::span<const Tensor> parts,
                               const Tensor& out, int64_t tile_elements) {
-  Kernels& kernels = device.kernels();
   const int64_t limit = std::min(tile_elements, out.elements());
   const Tensor scratch = Scratch(device, {2 * limit}, Widened(out.dtype()));
   const Tiling tiling(out.shape(), limit);
@@ -49,13 +51,13 @@ void ReduceThroughAccumulator(Device& device, ReduceOp op, std::span<const Tenso
     const Dims strides = ContiguousStrides(target.shape());
     const Tensor pair[] = {scratch.AsStrided(target.shape(), strides),
                            scratch.AsStrided(target.shape(), strides, limit)};
-    kernels.Copy(tiling.Tile(parts[0], i), pair[0]);
+    device.Run(kernels::Copy{tiling.Tile(parts[0], i), pair[0]});
     for (const Tensor& part : parts.subspan(1)) {
-      kernels.Copy(tiling.Tile(part, i), pair[1]);
-      kernels.Combine(FunctionOf(op), pair, pair[0]);
+      device.Run(kernels::Copy{tiling.Tile(part, i), pair[1]});
+      device.Run(kernels::Combine{FunctionOf(op), pair, pair[0]});
     }
-    DivideIfAverage(kernels, op, parts.size(), pair[0]);
-    kernels.Copy(pair[0], target);
+    DivideIfAverage(device, op, parts.size(), pair[0]);
+    device.Run(kernels::Copy{pair[0], target});
   }
 }
 
@@ -68,7 +70,7 @@ void ReduceParts(Device& device, ReduceOp op, std::span<const Tensor> parts, con
   int64_t run = ContiguousRun(out);
   for (const Tensor& part : parts) run = std::min(run, ContiguousRun(part));
   if (!needs_widening && run == out.elements()) {
-    return ReduceContiguous(device.kernels(), op, parts, out);
+    return ReduceContiguous(device, op, parts, out);
   }
 
   // On the CPU a kernel is cheap to call, and the accumulator should stay in the cache.
@@ -82,7 +84,7 @@ void ReduceParts(Device& device, ReduceOp op, std::span<const Tensor> parts, con
   std::vector<Tensor> tiles(parts.size());
   for (int64_t i = 0; i < runs.count(); ++i) {
     for (size_t part = 0; part < parts.size(); ++part) tiles[part] = runs.Tile(parts[part], i);
-    ReduceContiguous(device.kernels(), op, tiles, runs.Tile(out, i));
+    ReduceContiguous(device, op, tiles, runs.Tile(out, i));
   }
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "weft/comm/staging/scratch.h"
+#include "weft/kernels/builtin/copy.h"
+#include "weft/kernels/builtin/copy_all.h"
 
 namespace weft::internal {
 namespace {
@@ -59,13 +61,15 @@ Tensor Staging::ContiguousBuffer(std::span<const Tensor> views, DType dtype, boo
   return buffer;
 }
 
-void Staging::Flush(std::vector<CopyPair>& copies) {
+void Staging::Flush(std::vector<kernels::CopyPair>& copies) {
   if (copies.empty()) return;
-  const auto converts = [](const CopyPair& copy) { return copy.from.dtype() != copy.to.dtype(); };
+  const auto converts = [](const kernels::CopyPair& copy) {
+    return copy.from.dtype() != copy.to.dtype();
+  };
   if (std::ranges::any_of(copies, converts)) {
-    for (const CopyPair& copy : copies) device_.kernels().Copy(copy.from, copy.to);
+    for (const kernels::CopyPair& copy : copies) device_.Run(kernels::Copy{copy.from, copy.to});
   } else {
-    device_.kernels().CopyAll(copies);
+    device_.Run(kernels::CopyAll{copies});
   }
   copies.clear();
 }

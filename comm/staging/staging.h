@@ -3,8 +3,8 @@
 #include <span>
 #include <vector>
 
+#include "weft/kernels/builtin/copy_all.h"
 #include "weft/kernels/device.h"
-#include "weft/kernels/kernels.h"
 
 namespace weft::internal {
 
@@ -39,12 +39,12 @@ class Staging {
 
  private:
   Tensor ContiguousBuffer(std::span<const Tensor> views, DType dtype, bool outgoing);
-  void Flush(std::vector<CopyPair>& copies);
+  void Flush(std::vector<kernels::CopyPair>& copies);
 
   Device& device_;
   std::vector<Tensor> buffers_;
   size_t used_ = 0;
-  std::vector<CopyPair> packs_, unpacks_;
+  std::vector<kernels::CopyPair> packs_, unpacks_;
 };
 
 // Returns block `i` of a contiguous tensor that holds blocks of this shape.

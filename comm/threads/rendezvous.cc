@@ -8,6 +8,7 @@
 #include "weft/comm/collective_arguments.h"
 #include "weft/comm/staging/reduce_parts.h"
 #include "weft/comm/staging/tiling.h"
+#include "weft/kernels/builtin/copy_all.h"
 
 namespace weft::internal {
 namespace {
@@ -34,13 +35,13 @@ class Copies {
     }
   }
   void Run() {
-    if (!pairs_.empty()) member_.device.kernels().CopyAll(pairs_);
+    if (!pairs_.empty()) member_.device.Run(kernels::CopyAll{pairs_});
     pairs_.clear();
   }
 
  private:
   const GroupMember& member_;
-  std::vector<CopyPair> pairs_;
+  std::vector<kernels::CopyPair> pairs_;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "weft/comm/check/collective_checker.h"
 #include "weft/comm/collective_arguments.h"
+#include "weft/kernels/builtin/copy_all.h"
 
 namespace weft::internal {
 
@@ -41,12 +42,12 @@ bool CopyConnected(const GroupMember& member, const SendRecvMatcher::Exchange& e
   if (taken.empty()) return false;
   Event done;
   member.coordinator.AccessPeerMemory(member.rank(), [&] {
-    std::vector<CopyPair> copies;
+    std::vector<kernels::CopyPair> copies;
     for (const Transfer* transfer : taken) {
       member.After(received ? transfer->from.ready : transfer->to.ready);
       copies.push_back({transfer->from.tensor, transfer->to.tensor});
     }
-    member.device.kernels().CopyAll(copies);
+    member.device.Run(kernels::CopyAll{copies});
     done = member.Now();
   });
   for (Transfer* transfer : taken) {
@@ -72,8 +73,8 @@ SendRecvMatcher::Exchange SendRecvMatcher::Start(const GroupMember& member,
       exchange.transfers.push_back(Connect(member, tensor, parts[i], sends, ready));
     }
   }
-  const std::vector<CopyPair> own = CopiesToSelf(collective, member.index);
-  if (!own.empty()) member.device.kernels().CopyAll(own);
+  const std::vector<kernels::CopyPair> own = CopiesToSelf(collective, member.index);
+  if (!own.empty()) member.device.Run(kernels::CopyAll{own});
   return exchange;
 }
 

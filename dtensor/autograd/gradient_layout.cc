@@ -3,7 +3,7 @@
 #include "weft/base/error.h"
 #include "weft/dtensor/context.h"
 #include "weft/dtensor/reshard.h"
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/builtin/binary.h"
 
 namespace weft::internal {
 
@@ -47,12 +47,12 @@ void AccumulateGrad(DTensor& sum, DTensor grad) {
   }
   if (!sum.has_local()) return;
   const Tensor& old = sum.local();
-  Kernels& kernels = old.device().kernels();
+  Device& device = old.device();
   if (old.contiguous() && !old.shared() && !old.wrapped()) {
-    kernels.Binary(BinaryFn::kAdd, old, grad.local(), old);
+    device.Run(kernels::Binary{kernels::BinaryFn::kAdd, old, grad.local(), old});
   } else {
     Tensor total = Tensor::Empty(old.device(), old.shape(), old.dtype());
-    kernels.Binary(BinaryFn::kAdd, old, grad.local(), total);
+    device.Run(kernels::Binary{kernels::BinaryFn::kAdd, old, grad.local(), total});
     state.local = std::move(total);
   }
 }

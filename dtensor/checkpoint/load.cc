@@ -12,7 +12,8 @@
 #include "weft/dtensor/context.h"
 #include "weft/dtensor/reshard.h"
 #include "weft/io/utf8.h"
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/builtin/copy.h"
+#include "weft/kernels/builtin/fill.h"
 
 namespace weft {
 namespace {
@@ -64,7 +65,7 @@ class TargetReader {
     }
     const DTensor reduced = context.Empty(tensor_.spec().Reduced());
     ReadInto(reduced.local(), cpu);
-    shard.device().kernels().Copy(internal::Reshard(reduced, tensor_.spec()).local(), shard);
+    shard.device().Run(kernels::Copy{internal::Reshard(reduced, tensor_.spec()).local(), shard});
   }
 
  private:
@@ -76,7 +77,7 @@ class TargetReader {
     for (const auto& [part, bytes] : copies_) {
       internal::PastePart(bytes.data(), part, dtype_, box_, host.data());
     }
-    if (!direct) shard.device().kernels().Copy(host.To(shard.device()), shard);
+    if (!direct) shard.device().Run(kernels::Copy{host.To(shard.device()), shard});
   }
 
   DTensor tensor_;
@@ -156,7 +157,8 @@ CheckpointExtras LoadCheckpoint(World& world, const std::string& folder,
   internal::Coordinate(world, [&] {
     for (const TargetReader& box : boxes) box.Fill();
     for (const DTensor& zero : zeros) {
-      if (zero.has_local()) zero.local().device().kernels().Fill(0, internal::MutableLocal(zero));
+      if (zero.has_local())
+        zero.local().device().Run(kernels::Fill{0, internal::MutableLocal(zero)});
     }
     return Json();
   });

@@ -8,7 +8,10 @@
 #include "weft/dtensor/context.h"
 #include "weft/dtensor/ops/creation.h"
 #include "weft/dtensor/reshard.h"
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/builtin/binary.h"
+#include "weft/kernels/builtin/copy.h"
+#include "weft/kernels/builtin/fill.h"
+#include "weft/kernels/builtin/random.h"
 
 namespace weft::internal {
 
@@ -261,21 +264,21 @@ void Parameter::Fill(const Tensor& whole) {
          whole.shape());
   }
   Fill([&](const Box& box, const Tensor& shard) {
-    shard.device().kernels().Copy(whole.Narrow(box).To(shard.device()), shard);
+    shard.device().Run(kernels::Copy{whole.Narrow(box).To(shard.device()), shard});
   });
 }
 
 void Parameter::Initialize() {
   Fill([&](const Box& box, const Tensor& shard) {
     const Init& init = identity_->init;
-    internal::Kernels& kernels = shard.device().kernels();
+    Device& device = shard.device();
     const auto zero_row = [&] {
       if (init.zero_row_ < 0 || shard.ndim() == 0) return;
       const int64_t row = init.zero_row_ - box.offset[0];
-      if (row >= 0 && row < shard.size(0)) kernels.Fill(0, shard.Narrow(0, row, 1));
+      if (row >= 0 && row < shard.size(0)) device.Run(kernels::Fill{0, shard.Narrow(0, row, 1)});
     };
     if (init.kind_ == Init::Kind::kConstant) {
-      kernels.Fill(init.shift_, shard);
+      device.Run(kernels::Fill{init.shift_, shard});
       zero_row();
       return;
     }
@@ -285,14 +288,14 @@ void Parameter::Initialize() {
         narrow ? Tensor::Empty(shard.device(), box.shape, Widened(dtype())) : shard;
     const internal::RandomDraw draw =
         internal::NamedDraw(value().world().seed(), claim().Key(name()));
-    kernels.Random(init.kind_ == Init::Kind::kNormal ? internal::Distribution::kNormal
-                                                     : internal::Distribution::kUniform,
-                   draw.PlaceAt(shape(), box.offset), draws);
-    kernels.BinaryScalar(internal::BinaryFn::kMul, draws, init.scale_, false, draws);
+    device.Run(kernels::Random{init.kind_ == Init::Kind::kNormal ? kernels::Distribution::kNormal
+                                                                 : kernels::Distribution::kUniform,
+                               draw.PlaceAt(shape(), box.offset), draws});
+    device.Run(kernels::BinaryScalar{kernels::BinaryFn::kMul, draws, init.scale_, false, draws});
     if (init.shift_ != 0) {
-      kernels.BinaryScalar(internal::BinaryFn::kAdd, draws, init.shift_, false, draws);
+      device.Run(kernels::BinaryScalar{kernels::BinaryFn::kAdd, draws, init.shift_, false, draws});
     }
-    if (narrow) kernels.Copy(draws, shard);
+    if (narrow) device.Run(kernels::Copy{draws, shard});
     zero_row();
   });
 }

@@ -1,10 +1,12 @@
+#include "weft/kernels/builtin/attention.h"
+
 #include <cmath>
 
 #include "weft/dtensor/context.h"
 #include "weft/dtensor/ops/neural.h"
 #include "weft/dtensor/ops/row_statistics.h"
 #include "weft/dtensor/ops/shape_ops.h"
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/builtin/attention_grad.h"
 
 namespace weft {
 namespace {
@@ -13,13 +15,16 @@ struct Settings {
   AttentionOptions options;
   internal::RandomDraw draw;
 
-  // For this rank's query, which is input 0, and keys, which are input 1.
-  internal::AttentionArgs ArgsFor(const Shards& s) const {
+  // Returns the kernel's arguments for this rank's shards. The query is input 0 and the keys are
+  // input 1.
+  kernels::AttentionArgs ArgsFor(const Shards& s) const {
     const Shape& query = s.in_spec(0).shape();
     const Dims& offset = s.in_box(0).offset;
-    internal::AttentionArgs args = {
-        options.scale.value_or(1 / std::sqrt(static_cast<double>(query.back()))), options.causal,
-        options.first_query + offset[1], options.dropout};
+    kernels::AttentionArgs args = {
+        .scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(query.back()))),
+        .causal = options.causal,
+        .first_query = options.first_query + offset[1],
+        .dropout = options.dropout};
     if (options.dropout > 0) args.place = draw.PlaceAt(query.With(4, s.in(1).size(1)), offset);
     return args;
   }
@@ -29,7 +34,7 @@ Tensor WithDenseRows(const Tensor& tensor) {
   return tensor.strides().back() == 1 ? tensor : tensor.Clone();
 }
 
-// From query, key, value, output, log-sum-exp and the output's gradient.
+// Its inputs are the query, key, value, output, log-sum-exp and the output's gradient.
 struct AttentionGradOp {
   static constexpr std::string_view kName = "attention_backward";
   Runtime<Settings> settings;
@@ -42,10 +47,14 @@ struct AttentionGradOp {
   }
 
   void Run(const Shards& s) const {
-    s.kernels().AttentionGrad(settings->ArgsFor(s),
-                              {WithDenseRows(s.in(0)), WithDenseRows(s.in(1)),
-                               WithDenseRows(s.in(2)), s.in(3).Contiguous(), s.in(4).Contiguous()},
-                              s.in(5).Contiguous(), s.out(0), s.out(1), s.out(2));
+    s.device().Run(
+        kernels::AttentionGrad{settings->ArgsFor(s),
+                               {WithDenseRows(s.in(0)), WithDenseRows(s.in(1)),
+                                WithDenseRows(s.in(2)), s.in(3).Contiguous(), s.in(4).Contiguous()},
+                               s.in(5).Contiguous(),
+                               s.out(0),
+                               s.out(1),
+                               s.out(2)});
   }
 };
 
@@ -60,8 +69,9 @@ struct AttentionOp {
   }
 
   void Run(const Shards& s) const {
-    s.kernels().Attention(settings->ArgsFor(s), {WithDenseRows(s.in(0)), WithDenseRows(s.in(1)),
-                                                 WithDenseRows(s.in(2)), s.out(0), s.out(1)});
+    s.device().Run(kernels::Attention{settings->ArgsFor(s),
+                                      {WithDenseRows(s.in(0)), WithDenseRows(s.in(1)),
+                                       WithDenseRows(s.in(2)), s.out(0), s.out(1)}});
   }
 
   Saves saves() const { return Saves::AllInputs() | Saves::Outputs(); }

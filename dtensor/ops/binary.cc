@@ -1,3 +1,5 @@
+#include "weft/kernels/builtin/binary.h"
+
 #include <cmath>
 #include <limits>
 
@@ -8,13 +10,12 @@
 #include "weft/dtensor/ops/elementwise.h"
 #include "weft/dtensor/ops/pointwise.h"
 #include "weft/dtensor/ops/reductions.h"
-#include "weft/kernels/kernels.h"
 
 namespace weft {
 namespace {
 
 using internal::Binary;
-using internal::BinaryFn;
+using kernels::BinaryFn;
 using enum BinaryFn;
 
 std::string_view NameOf(BinaryFn fn) {
@@ -29,7 +30,7 @@ bool IsSum(BinaryFn fn) { return fn == kAdd || fn == kSub; }
 Rule BinaryRule(BinaryFn fn, Specs in) {
   if (fn == kSub && in[0].dtype() == DType::kBool) Fail("it is not defined for bool");
   Rule rule = internal::PointwiseRule(in);
-  if (IsComparison(fn)) rule.OutputDType(DType::kBool);
+  if (kernels::IsComparison(fn)) rule.OutputDType(DType::kBool);
   return rule;
 }
 
@@ -76,7 +77,7 @@ DTensor BinaryGrad(BinaryFn fn, bool first, const Operand& a, const Operand& b, 
   }
 }
 
-// Two tensors of one dtype.
+// An element-wise op on two tensors of one dtype.
 struct BinaryOp {
   // Part by part, an infinite factor or a zero divisor can turn a pending sum into NaN. So it is
   // reduced first, except in backward, where gradients stay Partial until they are used.
@@ -99,7 +100,7 @@ struct BinaryOp {
   }
 
   void Run(const Shards& shards) const {
-    shards.kernels().Binary(fn, shards.in(0), shards.in(1), shards.out());
+    shards.device().Run(kernels::Binary{fn, shards.in(0), shards.in(1), shards.out()});
   }
 
   Saves saves() const { return IsSum(fn) ? Saves::Nothing() : Saves::AllInputs(); }
@@ -116,7 +117,7 @@ struct BinaryOp {
   }
 };
 
-// A tensor and a number.
+// An element-wise op on a tensor and a number.
 struct ScalarOp {
   static ScalarOp For(BinaryFn fn, bool scalar_first, Scalar scalar) {
     using Limits = std::numeric_limits<float>;
@@ -142,7 +143,7 @@ struct ScalarOp {
 
   void Run(const Shards& shards) const {
     const Scalar value = IsSum(fn) && !shards.first_addend() ? Scalar(0) : *scalar;
-    shards.kernels().BinaryScalar(fn, shards.in(0), value, scalar_first, shards.out());
+    shards.device().Run(kernels::BinaryScalar{fn, shards.in(0), value, scalar_first, shards.out()});
   }
 
   Saves saves() const { return linear() ? Saves::Nothing() : Saves::Input(0); }

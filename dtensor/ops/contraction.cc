@@ -6,7 +6,8 @@
 #include "weft/dtensor/op.h"
 #include "weft/dtensor/ops/reductions.h"
 #include "weft/dtensor/ops/shard_statistics.h"
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/builtin/copy.h"
+#include "weft/kernels/builtin/matmul.h"
 
 namespace weft::internal {
 namespace {
@@ -25,13 +26,13 @@ class Term {
   char operator[](int i) const { return static_cast<char>(word_ >> (8 * i)); }
   void push_back(char factor) { word_ |= static_cast<uint64_t>(factor) << (8 * size()); }
 
-  // -1 if it is absent.
+  // Returns the position of the factor, or -1 if the term lacks it.
   int Find(char factor) const {
     int i = size() - 1;
     while (i >= 0 && (*this)[i] != factor) --i;
     return i;
   }
-  // Its factors that `other` has, or those that it lacks.
+  // Returns either those of its factors that `other` has, or those that `other` lacks.
   Term Filter(Term other, bool present) const {
     Term result;
     for (int i = 0; i < size(); ++i) {
@@ -67,7 +68,7 @@ Tensor Reordered(const Tensor& tensor, Term has, Term wanted) {
   return tensor.Permute(order);
 }
 
-// `tensor` as [batch, rows, columns], or as a matrix if there are no batch factors.
+// Returns `tensor` as [batch, rows, columns], or as a matrix if there are no batch factors.
 Tensor AsMatrices(const Tensor& tensor, Term has, Term batch, Term rows, Term columns) {
   const auto size = [&](Term group) {
     int64_t product = 1;
@@ -120,25 +121,27 @@ struct ContractOp {
 
   void Multiply(const Shards& shards, const Tensor& bias) const {
     const Tensor &x = shards.in(0), &y = shards.in(1), &result = shards.out();
-    Kernels& kernels = shards.kernels();
+    Device& device = shards.device();
     if (x.ndim() == 2 && y.ndim() == 2 && result.ndim() == 2 && a[0] == out[0] && a[1] == b[0] &&
         b[1] == out[1]) {
-      return kernels.Matmul(x, y, bias, result);
+      return device.Run(kernels::Matmul{x, y, bias, result});
     }
     const Term batch = out.Filter(a, true).Filter(b, true), inner = a.Filter(out, false);
     const Term rows = out.Filter(b, false), columns = out.Filter(a, false);
     const Term plain = batch + rows + columns;
     if (out != plain && out == batch + columns + rows) {
-      return kernels.Matmul(AsMatrices(y, b, batch, columns, inner),
-                            AsMatrices(x, a, batch, inner, rows), {},
-                            AsMatrices(result, out, batch, columns, rows));
+      return device.Run(kernels::Matmul{AsMatrices(y, b, batch, columns, inner),
+                                        AsMatrices(x, a, batch, inner, rows),
+                                        {},
+                                        AsMatrices(result, out, batch, columns, rows)});
     }
     const Tensor ordered = Reordered(result, out, plain);
     const Tensor product =
         out == plain ? result : Tensor::Empty(shards.device(), ordered.shape(), result.dtype());
-    kernels.Matmul(AsMatrices(x, a, batch, rows, inner), AsMatrices(y, b, batch, inner, columns),
-                   bias, AsMatrices(product, plain, batch, rows, columns));
-    if (out != plain) kernels.Copy(product, ordered);
+    device.Run(kernels::Matmul{AsMatrices(x, a, batch, rows, inner),
+                               AsMatrices(y, b, batch, inner, columns), bias,
+                               AsMatrices(product, plain, batch, rows, columns)});
+    if (out != plain) device.Run(kernels::Copy{product, ordered});
   }
 
   Saves saves() const { return Saves::Input(0) | Saves::Input(1); }

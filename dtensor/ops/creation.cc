@@ -9,14 +9,16 @@
 #include "weft/dtensor/ops/shape_ops.h"
 #include "weft/dtensor/ops/shard_statistics.h"
 #include "weft/dtensor/reshard.h"
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/builtin/copy.h"
+#include "weft/kernels/builtin/fill.h"
+#include "weft/kernels/builtin/iota.h"
+#include "weft/kernels/builtin/random.h"
 
 namespace weft {
 namespace {
 
 using internal::Context;
-using internal::Distribution;
-using internal::Kernels;
+using kernels::Distribution;
 
 // A pending sum starts with the whole value at coordinate 0 and zeros elsewhere.
 bool HoldsValue(const Spec& spec, int rank) {
@@ -28,16 +30,16 @@ bool HoldsValue(const Spec& spec, int rank) {
   return true;
 }
 
-// A tensor whose shard `write(kernels, tensor)` fills.
+// Makes a tensor, and calls `write(device, tensor)` to fill this rank's shard.
 template <typename Write>
 DTensor Generate(World& world, const Spec& spec, const Write& write) {
   DTensor result = Context::Of(world).Empty(spec);
   if (!result.has_local()) return result;
-  Kernels& kernels = result.local().device().kernels();
+  Device& device = result.local().device();
   if (HoldsValue(spec, Context::Of(world).rank())) {
-    write(kernels, result);
+    write(device, result);
   } else {
-    kernels.Fill(0, result.local());
+    device.Run(kernels::Fill{0, result.local()});
   }
   return result;
 }
@@ -68,7 +70,9 @@ struct CastOp {
     }
     return rule;
   }
-  void Run(const Shards& shards) const { shards.kernels().Copy(shards.in(0), shards.out()); }
+  void Run(const Shards& shards) const {
+    shards.device().Run(kernels::Copy{shards.in(0), shards.out()});
+  }
   Saves saves() const { return Saves::Nothing(); }
   DTensors Grad(const GradCall& call) const {
     return {internal::CastParts(call.dy(), call.in_spec(0).dtype())};
@@ -79,7 +83,9 @@ struct CloneOp {
   static constexpr std::string_view kName = "clone";
 
   Rule MakeRule(Specs in) const { return internal::PointwiseRule(in).Moves({0}); }
-  void Run(const Shards& shards) const { shards.kernels().Copy(shards.in(0), shards.out()); }
+  void Run(const Shards& shards) const {
+    shards.device().Run(kernels::Copy{shards.in(0), shards.out()});
+  }
   Saves saves() const { return Saves::Nothing(); }
   DTensors Grad(const GradCall& call) const { return {call.dy()}; }
 };
@@ -91,7 +97,7 @@ struct FillOp {
 
   Rule MakeRule(Specs in) const { return internal::PointwiseRule(in).Moves({0}); }
   void Run(const Shards& shards) const {
-    shards.kernels().Fill(shards.first_addend() ? *value : Scalar(0), shards.out());
+    shards.device().Run(kernels::Fill{shards.first_addend() ? *value : Scalar(0), shards.out()});
   }
   Saves saves() const { return Saves::Nothing(); }
   DTensors Grad(const GradCall& call) const {
@@ -102,8 +108,9 @@ struct FillOp {
 }  // namespace
 
 DTensor Full(World& world, const Spec& spec, Scalar value) {
-  return Generate(world, spec,
-                  [&](Kernels& kernels, const DTensor& out) { kernels.Fill(value, out.local()); });
+  return Generate(world, spec, [&](Device& device, const DTensor& out) {
+    device.Run(kernels::Fill{value, out.local()});
+  });
 }
 
 DTensor Full(World& world, const DeviceMesh& mesh, const Shape& shape, const Placements& placements,
@@ -133,8 +140,8 @@ DTensor Arange(World& world, const DeviceMesh& mesh, Scalar start, Scalar end,
   if (dtype == DType::kBool) Fail("arange: cannot count in bool");
   const Spec spec(mesh, {CountSteps(start, end, step, integers)}, placements,
                   dtype.value_or(integers ? DType::kI64 : DType::kF32), world.default_device());
-  return Generate(world, spec, [&](Kernels& kernels, const DTensor& out) {
-    kernels.Iota(start, step, out.box().offset[0], out.local());
+  return Generate(world, spec, [&](Device& device, const DTensor& out) {
+    device.Run(kernels::Iota{start, step, out.box().offset[0], out.local()});
   });
 }
 
@@ -152,7 +159,7 @@ DTensor Randn(World& world, const DeviceMesh& mesh, const Shape& shape,
 
 DTensor Cast(const DTensor& x, DType dtype) {
   if (x.dtype() != dtype) return Apply(CastOp{dtype, /*by_parts=*/false}, x);
-  // A handle of its own, in x's place in the graph.
+  // The result is a separate handle that has the same place in the autograd graph as x.
   DTensor same = x.Detach();
   same.state().edge = x.state().edge;
   return same;
@@ -187,8 +194,9 @@ DTensor Draw(World& world, const Spec& spec, Distribution distribution) {
   const std::string_view name = distribution == Distribution::kNormal ? "randn" : "rand";
   if (!IsFloat(spec.dtype())) Fail("{}: needs a float dtype, not {}", name, spec);
   const RandomDraw draw = Context::Of(world).NextDraw(name, spec.shape());
-  return Generate(world, spec, [&](Kernels& kernels, const DTensor& out) {
-    kernels.Random(distribution, draw.PlaceAt(spec.shape(), out.box().offset), out.local());
+  return Generate(world, spec, [&](Device& device, const DTensor& out) {
+    device.Run(
+        kernels::Random{distribution, draw.PlaceAt(spec.shape(), out.box().offset), out.local()});
   });
 }
 

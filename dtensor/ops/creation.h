@@ -6,7 +6,7 @@
 #include "weft/dtensor/dtensor.h"
 #include "weft/kernels/kernel_args.h"
 
-// Making tensors, with no traffic. Those that are given no Spec lie on the world's default device.
+// These ops make tensors, with no traffic. Those that take no Spec use the world's default device.
 namespace weft {
 
 DTensor Full(World& world, const Spec& spec, Scalar value);
@@ -17,23 +17,24 @@ DTensor Zeros(World& world, const DeviceMesh& mesh, const Shape& shape,
 DTensor Ones(World& world, const DeviceMesh& mesh, const Shape& shape, const Placements& placements,
              DType dtype = DType::kF32);
 
-// With the spec of `like`.
+// These give the result the spec of `like`.
 DTensor FullLike(const DTensor& like, Scalar value);
 DTensor ZerosLike(const DTensor& like);
 DTensor OnesLike(const DTensor& like);
 
-// start, start + step, ... up to but not including `end`. By default it is i64 if all three are
-// integers, and otherwise f32.
+// Returns start, start + step, ... up to but not including `end`. By default it is i64 if all three
+// are integers, and otherwise f32.
 DTensor Arange(World& world, const DeviceMesh& mesh, Scalar start, Scalar end,
                const Placements& placements, Scalar step = 1, std::optional<DType> dtype = {});
 
-// Uniform in [0, 1), and standard normal. The values do not depend on the mesh or the placements.
+// Rand is uniform in [0, 1), and Randn is standard normal. The values do not depend on the mesh or
+// the placements.
 DTensor Rand(World& world, const DeviceMesh& mesh, const Shape& shape, const Placements& placements,
              DType dtype = DType::kF32);
 DTensor Randn(World& world, const DeviceMesh& mesh, const Shape& shape,
               const Placements& placements, DType dtype = DType::kF32);
 
-// From the whole tensor's row-major values, which must be the same on every rank.
+// Takes the whole tensor's values in row-major order, which must be the same on every rank.
 template <typename T>
 DTensor FromVector(World& world, const DeviceMesh& mesh, const Shape& shape,
                    const Placements& placements, const std::vector<T>& values) {
@@ -43,9 +44,9 @@ DTensor FromVector(World& world, const DeviceMesh& mesh, const Shape& shape,
 
 // Copies nothing if `x` has that dtype. Only a widening float cast leaves a Partial pending.
 DTensor Cast(const DTensor& x, DType dtype);
-// The same value in memory of its own.
+// Returns the same value in memory of its own.
 DTensor Clone(const DTensor& x);
-// The same value and layout on another kind of device.
+// Returns the same value and layout on another kind of device.
 DTensor MoveTo(const DTensor& x, DeviceKind device);
 
 // These overwrite the target, which keeps its spec. The source is broadcast and cast.
@@ -54,8 +55,8 @@ void CopyInto(DTensor& target, const DTensor& source);
 
 namespace internal {
 
-// Rand or Randn, for any spec.
-DTensor Draw(World& world, const Spec& spec, Distribution distribution);
+// Does the work of Rand or Randn, for any spec.
+DTensor Draw(World& world, const Spec& spec, kernels::Distribution distribution);
 
 }  // namespace internal
 }  // namespace weft

@@ -1,7 +1,7 @@
 #include "weft/dtensor/context.h"
 #include "weft/dtensor/ops/neural.h"
 #include "weft/dtensor/ops/row_statistics.h"
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/builtin/random.h"
 
 namespace weft {
 namespace {
@@ -18,8 +18,9 @@ struct DropoutOp {
   }
 
   void Run(const Shards& s) const {
-    s.kernels().Dropout(s.in(0).Contiguous(), *p,
-                        draw->PlaceAt(s.in_spec(0).shape(), s.in_box(0).offset), s.out());
+    s.device().Run(kernels::Dropout{s.in(0).Contiguous(), *p,
+                                    draw->PlaceAt(s.in_spec(0).shape(), s.in_box(0).offset),
+                                    s.out()});
   }
 
   Saves saves() const { return Saves::Nothing(); }

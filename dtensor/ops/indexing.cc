@@ -12,7 +12,8 @@
 #include "weft/dtensor/ops/pointwise.h"
 #include "weft/dtensor/ops/shape_ops.h"
 #include "weft/dtensor/plan/propagation.h"
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/builtin/copy.h"
+#include "weft/kernels/builtin/indexing.h"
 
 namespace weft {
 namespace {
@@ -23,10 +24,10 @@ using internal::CheckDim;
 
 // How an index tensor picks from one dim of x.
 struct Indexing {
-  std::string_view op;  // A literal.
+  std::string_view op;  // It views a string literal.
   int dim;
-  // An index for each picked element, as in gather; or each index picks a whole slice, and the
-  // index's dims take the place of `dim`.
+  // If this is true, there is an index for each picked element, as in gather. Otherwise each index
+  // picks a whole slice, and the index's dims take the place of `dim`.
   bool per_element;
   int64_t padding = -1;  // A position of `dim` to which nothing is added, or -1.
 
@@ -39,7 +40,7 @@ struct Indexing {
 
 struct IndexFactors {
   std::string x, index, picked;
-  std::string positions;  // Those of the index that x lacks.
+  std::string positions;  // The factors of the index that x lacks.
 };
 
 IndexFactors FactorsOf(const Indexing& how, const Spec& x, const Spec& index) {
@@ -62,11 +63,12 @@ struct IndexArguments {
     index = index.Reshape(how.per_element ? picked.shape() : Shape{index.elements()});
   }
 
-  internal::IndexRange range;
+  kernels::IndexRange range;
   Tensor index, picked;
 };
 
-// x and an index. A shard of the indexed dim reads zeros at the others' positions.
+// Its inputs are x and an index. If the indexed dim is split, a rank reads zeros at the positions
+// that other ranks hold.
 struct PickOp {
   Indexing how;
 
@@ -84,9 +86,9 @@ struct PickOp {
     const IndexArguments args(how, shards, shards.out());
     const Tensor x = AroundDim(shards.in(0), how.dim);
     if (how.per_element) {
-      shards.kernels().Gather(x, args.index, args.range, args.picked);
+      shards.device().Run(kernels::Gather{x, args.index, args.range, args.picked});
     } else {
-      shards.kernels().IndexSelect(x, args.index, args.range, args.picked);
+      shards.device().Run(kernels::IndexSelect{x, args.index, args.range, args.picked});
     }
   }
 
@@ -94,7 +96,7 @@ struct PickOp {
   DTensors Grad(const GradCall& call) const;
 };
 
-// x, an index and the values to add at its positions.
+// Its inputs are x, an index, and the values to add at the index's positions.
 struct AddAtOp {
   Indexing how;
 
@@ -112,18 +114,18 @@ struct AddAtOp {
 
   void Run(const Shards& shards) const {
     const IndexArguments args(how, shards, shards.in(2));
-    if (!shards.in_place()) shards.kernels().Copy(shards.in(0), shards.out());
+    if (!shards.in_place()) shards.device().Run(kernels::Copy{shards.in(0), shards.out()});
     const Tensor out = AroundDim(shards.out(), how.dim);
     // Putting the padding's slice back needs no mask, so it works alike in every layout.
     const int64_t padding = how.padding - shards.in_box(0).offset[how.dim];
     const Tensor kept =
         padding >= 0 && padding < out.size(1) ? out.Narrow(1, padding, 1).Clone() : Tensor();
     if (how.per_element) {
-      shards.kernels().ScatterAdd(args.picked, args.index, args.range, out);
+      shards.device().Run(kernels::ScatterAdd{args.picked, args.index, args.range, out});
     } else {
-      shards.kernels().IndexAdd(args.picked, args.index, args.range, out);
+      shards.device().Run(kernels::IndexAdd{args.picked, args.index, args.range, out});
     }
-    if (kept.defined()) shards.kernels().Copy(kept, out.Narrow(1, padding, 1));
+    if (kept.defined()) shards.device().Run(kernels::Copy{kept, out.Narrow(1, padding, 1)});
   }
 
   Saves saves() const { return Saves::Input(1); }
@@ -159,7 +161,7 @@ DTensor IndexVector(std::string_view op, const DTensor& index) {
   return AsVectorIfScalar(index);
 }
 
-// The first elements of x, as many as `index` has in every dim but `free_dim`.
+// Returns the first elements of x, as many as `index` has in every dim but `free_dim`.
 DTensor TrimTo(std::string_view op, DTensor x, const DTensor& index, int free_dim) {
   bool fits = x.ndim() == index.ndim();
   for (int dim = 0; fits && dim < x.ndim(); ++dim) {

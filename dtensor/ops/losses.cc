@@ -5,7 +5,10 @@
 #include "weft/dtensor/ops/ops.h"
 #include "weft/dtensor/ops/pointwise.h"
 #include "weft/dtensor/ops/row_statistics.h"
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/builtin/binary.h"
+#include "weft/kernels/builtin/cross_entropy.h"
+#include "weft/kernels/builtin/indexing.h"
+#include "weft/kernels/builtin/reduce.h"
 
 namespace weft {
 namespace {
@@ -22,14 +25,14 @@ struct LogitFactors {
   std::string rows, all;
 };
 
-// Each row's logit of its target, or 0 where another rank holds that class.
+// Writes each row's logit of its target, or 0 where another rank holds that class.
 void PickTargets(const Shards& s, const Tensor& out) {
   const Tensor logits = AsRows(s.in(0));
   const Shape each = {logits.size(0), 1, 1};
-  const internal::IndexRange range = {s.in_box(0).offset.back(), s.in_spec(0).shape().back(),
-                                      "cross_entropy"};
-  s.kernels().Gather(logits.Reshape(each.With(1, logits.size(1))),
-                     s.in(1).Contiguous().Reshape(each), range, out.Reshape(each));
+  const kernels::IndexRange range = {s.in_box(0).offset.back(), s.in_spec(0).shape().back(),
+                                     "cross_entropy"};
+  s.device().Run(kernels::Gather{logits.Reshape(each.With(1, logits.size(1))),
+                                 s.in(1).Contiguous().Reshape(each), range, out.Reshape(each)});
 }
 
 struct TargetLogitOp {
@@ -42,7 +45,7 @@ struct TargetLogitOp {
   void Run(const Shards& s) const { PickTargets(s, s.out()); }
 };
 
-// From logits, their log-sum-exp, targets and the rows' gradients.
+// Its inputs are the logits, their log-sum-exp, the targets and the rows' gradients.
 struct RowLossGradOp {
   static constexpr std::string_view kName = "cross_entropy_backward";
 
@@ -51,12 +54,13 @@ struct RowLossGradOp {
     return Rule({f.all, f.rows, f.rows, f.rows}, {f.all}).Linear({3});
   }
   void Run(const Shards& s) const {
-    s.kernels().CrossEntropyGrad(AsRows(s.in(0)), AsVector(s.in(1)), AsVector(s.in(2)),
-                                 AsVector(s.in(3)), s.in_box(0).offset.back(), AsRows(s.out()));
+    s.device().Run(kernels::CrossEntropyGrad{AsRows(s.in(0)), AsVector(s.in(1)), AsVector(s.in(2)),
+                                             AsVector(s.in(3)), s.in_box(0).offset.back(),
+                                             AsRows(s.out())});
   }
 };
 
-// From logits and targets to each row's loss and log-sum-exp, both Widened.
+// It takes logits and targets, and returns each row's loss and log-sum-exp in the Widened dtype.
 struct RowLossOp {
   static constexpr std::string_view kName = "cross_entropy";
 
@@ -72,11 +76,13 @@ struct RowLossOp {
 
   void Run(const Shards& s) const {
     const Tensor logits = AsRows(s.in(0));
-    s.kernels().Reduce(internal::ReduceFn::kLogSumExp, logits.Reshape(logits.shape().Then({1})), 1,
-                       s.out(1).Reshape({logits.size(0), 1}));
+    s.device().Run(kernels::Reduce{kernels::ReduceFn::kLogSumExp,
+                                   logits.Reshape(logits.shape().Then({1})), 1,
+                                   s.out(1).Reshape({logits.size(0), 1})});
     const Tensor picked = Tensor::Empty(s.device(), s.out().shape(), logits.dtype());
     PickTargets(s, picked);
-    s.kernels().Binary(internal::BinaryFn::kSub, s.out(1), picked.Cast(s.out().dtype()), s.out());
+    s.device().Run(
+        kernels::Binary{kernels::BinaryFn::kSub, s.out(1), picked.Cast(s.out().dtype()), s.out()});
   }
 
   DTensors Decompose(Inputs in, Specs out) const {
@@ -97,7 +103,7 @@ DTensor WithDimLast(const DTensor& x, int dim) {
   return Permute(x, order.Without(dim).Then({dim}));
 }
 
-// What each label weighs in the loss: its class's weight or 1, and 0 if it is ignored.
+// Returns each label's weight in the loss. That is its class's weight or 1, and 0 if it is ignored.
 DTensor LabelWeights(const DTensor& labels, const CrossEntropyOptions& options, DType dtype) {
   const DTensor counted = Ne(labels, options.ignore_index);
   if (!options.weight.defined()) return Cast(counted, dtype);

@@ -1,6 +1,6 @@
 #include "weft/dtensor/ops/ops.h"
 #include "weft/dtensor/ops/row_statistics.h"
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/builtin/norm.h"
 
 namespace weft {
 namespace {
@@ -16,9 +16,10 @@ struct Rows {
   bool center;
   double epsilon;
 
-  internal::NormArgs args() const { return {epsilon, center}; }
+  kernels::NormArgs args() const { return {epsilon, center}; }
 
-  // For `full` inputs of x's shape, and then inputs of a row's.
+  // Returns the rule for an op whose first `full` inputs have the shape of x, and whose other
+  // inputs have the shape of one row.
   Rule MakeRule(Specs in, int full, bool row_output) const {
     internal::RequireFloats(in);
     const int ndim = in[0].ndim();
@@ -58,7 +59,7 @@ struct Rows {
   }
 };
 
-// From x, dy and, optionally, the weight.
+// Its inputs are x, dy and, optionally, the weight.
 struct NormGradOp {
   static constexpr std::string_view kName = "norm_backward";
   Rows rows;
@@ -66,9 +67,9 @@ struct NormGradOp {
   Rule MakeRule(Specs in) const { return rows.MakeRule(in, 2, false).Linear({1}); }
 
   void Run(const Shards& s) const {
-    s.kernels().NormGrad(rows.args(), AsRows(s.in(0), rows.dims),
-                         s.input_count() > 2 ? AsVector(s.in(2)) : Tensor(),
-                         AsRows(s.in(1), rows.dims), AsRows(s.out(), rows.dims));
+    s.device().Run(kernels::NormGrad{rows.args(), AsRows(s.in(0), rows.dims),
+                                     s.input_count() > 2 ? AsVector(s.in(2)) : Tensor(),
+                                     AsRows(s.in(1), rows.dims), AsRows(s.out(), rows.dims)});
   }
 
   DTensors Decompose(Inputs in, Specs) const {
@@ -81,7 +82,7 @@ struct NormGradOp {
   }
 };
 
-// From x and dy.
+// Its inputs are x and dy.
 struct NormWeightGradOp {
   static constexpr std::string_view kName = "norm_weight_backward";
   Rows rows;
@@ -89,8 +90,8 @@ struct NormWeightGradOp {
   Rule MakeRule(Specs in) const { return rows.MakeRule(in, 2, true).Linear({1}); }
 
   void Run(const Shards& s) const {
-    s.kernels().NormWeightGrad(rows.args(), AsRows(s.in(0), rows.dims), AsRows(s.in(1), rows.dims),
-                               AsVector(s.out()));
+    s.device().Run(kernels::NormWeightGrad{rows.args(), AsRows(s.in(0), rows.dims),
+                                           AsRows(s.in(1), rows.dims), AsVector(s.out())});
   }
 
   DTensors Decompose(Inputs in, Specs out) const {
@@ -98,7 +99,7 @@ struct NormWeightGradOp {
   }
 };
 
-// From x and then the weight and the bias, where present.
+// Its inputs are x, and then the weight and the bias if there are any.
 struct NormOp {
   Rows rows;
   bool has_weight, has_bias;
@@ -109,9 +110,9 @@ struct NormOp {
   Rule MakeRule(Specs in) const { return rows.MakeRule(in, 1, false); }
 
   void Run(const Shards& s) const {
-    s.kernels().Norm(
+    s.device().Run(kernels::Norm{
         rows.args(), AsRows(s.in(0), rows.dims), has_weight ? AsVector(s.in(1)) : Tensor(),
-        has_bias ? AsVector(s.in(bias_input())) : Tensor(), AsRows(s.out(), rows.dims));
+        has_bias ? AsVector(s.in(bias_input())) : Tensor(), AsRows(s.out(), rows.dims)});
   }
 
   DTensors Decompose(Inputs in, Specs) const {

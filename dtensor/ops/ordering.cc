@@ -11,7 +11,11 @@
 #include "weft/dtensor/ops/reductions.h"
 #include "weft/dtensor/ops/shape_ops.h"
 #include "weft/dtensor/ops/shard_statistics.h"
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/builtin/binary.h"
+#include "weft/kernels/builtin/copy.h"
+#include "weft/kernels/builtin/fill.h"
+#include "weft/kernels/builtin/reduce.h"
+#include "weft/kernels/builtin/sort.h"
 
 namespace weft {
 namespace {
@@ -25,7 +29,7 @@ using internal::Unsplit;
 
 constexpr int64_t kNoPosition = std::numeric_limits<int64_t>::max();
 
-// For an op that returns `count` of the elements along `dim`, and their positions.
+// Returns the rule of an op that gives `count` of the elements along `dim`, and their positions.
 Rule PickRule(const Spec& x, int dim, int64_t count) {
   const std::string factors = Rule::Factors(x.ndim());
   const std::string picked = std::string(factors).replace(dim, 1, "_");
@@ -44,7 +48,8 @@ DTensor PickGrad(const GradCall& call, int dim) {
   return ScatterAdd(internal::ZeroGrad(dy, x), dim, call.out(1), dy);
 }
 
-// The extreme along `dim`, which stays with size 1, and its first position.
+// Finds the largest or smallest value along `dim`, and its first position. The dim is kept, with
+// size 1.
 struct FindOp {
   std::string_view called;
   int dim;
@@ -60,14 +65,15 @@ struct FindOp {
   void FindIn(const Tensor& x, int64_t first, const Tensor& values, const Tensor& indices) const {
     const Tensor rows = internal::AroundDim(x, dim);
     const Shape shape = {rows.size(0), rows.size(2)};
-    values.device().kernels().ArgReduce(
-        largest ? internal::ReduceFn::kMax : internal::ReduceFn::kMin, rows, first,
-        values.Reshape(shape), indices.Reshape(shape));
+    values.device().Run(
+        kernels::ArgReduce{largest ? kernels::ReduceFn::kMax : kernels::ReduceFn::kMin, rows, first,
+                           values.Reshape(shape), indices.Reshape(shape)});
   }
 
   void Run(const Shards& shards) const { FindIn(shards.in(0), 0, shards.out(0), shards.out(1)); }
 
-  // Each shard puts up its own, and the first of those that equal the best wins.
+  // Each shard offers its own extreme as a candidate, and the first candidate that equals the best
+  // wins.
   DTensors Decompose(Inputs in, Specs) const {
     const DTensor& x = in[0];
     const DTensor values = PlacesPerShard(x, Only(dim), 1, x.dtype());
@@ -82,7 +88,7 @@ struct FindOp {
   DTensors Grad(const GradCall& call) const { return {PickGrad(call, dim)}; }
 };
 
-// A value that no element comes after.
+// Returns a value that sorts no earlier than any element.
 Scalar LastInOrder(DType dtype, bool descending) {
   if (IsFloat(dtype)) {
     using Limits = std::numeric_limits<double>;
@@ -93,12 +99,12 @@ Scalar LastInOrder(DType dtype, bool descending) {
   return descending ? -highest - 1 : highest;
 }
 
-// The first k elements along `dim` in stable order, and their positions.
+// Finds the first k elements along `dim` in stable order, and their positions.
 struct SortOp {
   int dim;
   int64_t k;
   bool descending;
-  bool top;  // Called as TopK, so a split dim is not gathered.
+  bool top;  // It was called as TopK, so a split dim is not gathered.
 
   std::string_view name() const { return top ? "topk" : "sort"; }
 
@@ -119,14 +125,14 @@ struct SortOp {
     const int64_t count = shape.Without(last).product();
     const Tensor sorted = Tensor::Empty(device, {count, shape.back()}, x.dtype());
     const Tensor order = Tensor::Empty(device, sorted.shape(), DType::kI64);
-    device.kernels().Sort(rows.Reshape({count, rows.size(last)}), descending, sorted, order);
-    device.kernels().Copy(sorted.Reshape(shape), values.Transpose(dim, last));
-    device.kernels().Copy(order.Reshape(shape), indices.Transpose(dim, last));
+    device.Run(kernels::Sort{rows.Reshape({count, rows.size(last)}), descending, sorted, order});
+    device.Run(kernels::Copy{sorted.Reshape(shape), values.Transpose(dim, last)});
+    device.Run(kernels::Copy{order.Reshape(shape), indices.Transpose(dim, last)});
   }
 
   void Run(const Shards& shards) const { SortInto(shards.in(0), shards.out(0), shards.out(1)); }
 
-  // Each shard puts up its own first k, padded if it has fewer.
+  // Each shard offers its own first k elements as candidates, and pads them if it has fewer.
   DTensors Decompose(Inputs in, Specs) const {
     const DTensor& x = in[0];
     int64_t shards = 1;
@@ -139,16 +145,16 @@ struct SortOp {
     const DTensor values = PlacesPerShard(x, Only(dim), k, x.dtype());
     const DTensor indices = PlacesPerShard(x, Only(dim), k, DType::kI64);
     if (x.has_local()) {
-      internal::Kernels& kernels = x.local().device().kernels();
-      kernels.Fill(LastInOrder(x.dtype(), descending), values.local());
-      kernels.Fill(kNoPosition, indices.local());
+      Device& device = x.local().device();
+      device.Run(kernels::Fill{LastInOrder(x.dtype(), descending), values.local()});
+      device.Run(kernels::Fill{kNoPosition, indices.local()});
       const int64_t held = std::min(k, x.local().size(dim));
       const Tensor positions = indices.local().Narrow(dim, 0, held);
       SortInto(x.local(), values.local().Narrow(dim, 0, held), positions);
-      kernels.BinaryScalar(internal::BinaryFn::kAdd, positions, x.box().offset[dim], false,
-                           positions);
+      device.Run(kernels::BinaryScalar{kernels::BinaryFn::kAdd, positions, x.box().offset[dim],
+                                       false, positions});
     }
-    // In order of position, so that padding loses every tie.
+    // The candidates are put in order of position, so that padding loses every tie.
     const ValuesAndIndices positions = Sort(Unsplit(indices, dim), dim);
     const DTensors best = ApplyAll(*this, {Gather(Unsplit(values, dim), dim, positions.indices)});
     return {best[0], Gather(positions.values, dim, best[1])};
@@ -167,7 +173,8 @@ ValuesAndIndices ApplyAlong(Op op, const DTensor& x, bool keepdim) {
   return {Squeeze(results[0], op.dim), Squeeze(results[1], op.dim)};
 }
 
-// The position in the flattened tensor. Dims are reduced from the last, so that none is merged.
+// Returns the extreme's position in the flattened tensor. The dims are reduced one at a time from
+// the last, so that none has to be merged.
 DTensor FlatPosition(std::string_view name, const DTensor& x, bool largest, bool keepdim) {
   ValuesAndIndices best = ApplyAlong(FindOp{name, -1, largest}, x, false);
   for (int dim = x.ndim() - 2; dim >= 0; --dim) {

@@ -9,31 +9,33 @@
 // What the element-wise ops share: broadcasting and type promotion.
 namespace weft::internal {
 
-// Every dim of the inputs' common shape may be split.
+// Returns a rule under which every dim of the inputs' common shape may be split.
 Rule PointwiseRule(Specs in);
 
 // PyTorch's result type: a 0-d tensor, and then a number, counts only if it is of a higher kind
 // (bool, integer, float) than the operands before it. Null operands are skipped.
 DType ResultType(std::initializer_list<const Operand*> operands);
 
-// `x` if it is a float tensor, and otherwise as f32.
+// Returns `x` if it is a float tensor, and otherwise `x` cast to f32.
 DTensor AsFloat(const DTensor& x);
 
-// The operand as a tensor of `dtype`. A number becomes a 0-d tensor on the mesh of `beside`.
+// Returns the operand as a tensor of `dtype`. A number becomes a 0-d tensor on the mesh of
+// `beside`.
 DTensor AsTensor(const Operand& operand, DType dtype, const DTensor& beside);
 
-// Zeros that take no memory, laid out as the gradient of a tensor of `spec`.
+// Returns zeros that take no memory, laid out as the gradient of a tensor of `spec`.
 DTensor ZeroGrad(const DTensor& beside, const Spec& spec);
 
 // A cast between floats that leaves a sum pending even if it narrows, rounding each part. Only f16
 // gets the reduced sum.
 DTensor CastParts(const DTensor& x, DType dtype);
 
-// `sum / divisor`, which leaves a sum pending. Where the divisor is 0, so must all the parts be.
+// Returns `sum / divisor`, and leaves a pending sum pending. Where the divisor is 0, every rank's
+// part must be 0 too.
 DTensor DivideParts(const DTensor& sum, const DTensor& divisor);
 
-// Any binary kernel as an op, with promotion.
-DTensor Binary(BinaryFn fn, const Operand& a, const Operand& b);
+// Runs any binary function as an op, after promoting the operands to one dtype.
+DTensor Binary(kernels::BinaryFn fn, const Operand& a, const Operand& b);
 
 // Gives `target` the result of an in-place op, if its shape and kind of dtype allow that.
 void StoreResult(std::string_view op, DTensor& target, const DTensor& result);

@@ -13,7 +13,9 @@
 #include "weft/dtensor/ops/shape_ops.h"
 #include "weft/dtensor/ops/shard_statistics.h"
 #include "weft/dtensor/reshard.h"
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/builtin/binary.h"
+#include "weft/kernels/builtin/cumsum.h"
+#include "weft/kernels/builtin/reduce.h"
 
 namespace weft {
 namespace {
@@ -23,8 +25,8 @@ using internal::CheckDims;
 using internal::DimSet;
 using internal::Has;
 using internal::ReducedDims;
-using internal::ReduceFn;
 using internal::Settled;
+using kernels::ReduceFn;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
@@ -34,14 +36,14 @@ void ReduceShard(ReduceFn fn, const Tensor& x, DimSet dims, double scale, const 
   int first = dims == 0 ? 0 : std::countr_zero(dims);
   Tensor rows = x;
   if (dims >> first != internal::Only(count) - 1) {
-    // They are not neighbours, so they go last.
+    // The reduced dims are not neighbours, so they are moved to the end.
     Dims others, reduced;
     for (int dim = 0; dim < x.ndim(); ++dim) (Has(dims, dim) ? reduced : others).push_back(dim);
     rows = x.Permute(others.Then(reduced));
     first = others.size();
   }
   rows = internal::AroundDims(rows, first, first + count);
-  out.device().kernels().Reduce(fn, rows, scale, out.Reshape({rows.size(0), rows.size(2)}));
+  out.device().Run(kernels::Reduce{fn, rows, scale, out.Reshape({rows.size(0), rows.size(2)})});
 }
 
 Rule ReductionRule(const Spec& x, const ReducedDims& dims) {
@@ -79,7 +81,7 @@ struct SumOp {
   }
 };
 
-// Its result is Widened.
+// Its result has the Widened dtype.
 struct SumSquaresOp {
   ReducedDims dims;
 
@@ -105,7 +107,7 @@ struct SumSquaresOp {
 struct ExtremeOp {
   ReducedDims dims;
   bool largest;
-  bool logical;  // Any or all, which have an answer for no elements.
+  bool logical;  // It is Any or All, which have an answer for no elements.
 
   std::string_view name() const {
     if (logical) return largest ? "any" : "all";
@@ -178,7 +180,8 @@ struct CumsumOp {
   }
 
   void Run(const Shards& shards) const {
-    shards.kernels().Cumsum(AroundDim(shards.in(0), dim), reverse, AroundDim(shards.out(), dim));
+    shards.device().Run(
+        kernels::Cumsum{AroundDim(shards.in(0), dim), reverse, AroundDim(shards.out(), dim)});
   }
 
   // Each shard adds the totals of those before it to its own running sums.
@@ -198,8 +201,9 @@ struct CumsumOp {
     const Tensor carried = Tensor::Empty(device, totals.local().shape(), wide);
     ReduceShard(ReduceFn::kSum, before, along, 1, carried);
     const Tensor sums = Tensor::Empty(device, x.local().shape(), wide);
-    device.kernels().Cumsum(AroundDim(x.local().Cast(wide), dim), reverse, AroundDim(sums, dim));
-    device.kernels().Binary(internal::BinaryFn::kAdd, sums, carried, sums);
+    device.Run(
+        kernels::Cumsum{AroundDim(x.local().Cast(wide), dim), reverse, AroundDim(sums, dim)});
+    device.Run(kernels::Binary{kernels::BinaryFn::kAdd, sums, carried, sums});
     return {internal::Context::Of(x).Make(x.spec(), sums.Cast(x.dtype()))};
   }
 
@@ -213,12 +217,13 @@ ReducedDims Reduced(std::string_view op, const DTensor& x, const Dims& dims, boo
 
 DTensor Summable(const DTensor& x) { return IsFloat(x.dtype()) ? x : Cast(x, DType::kI64); }
 
-// For an op made of others, which would each reduce a Partial input again.
+// An op that is made of others calls this first, since each of those would otherwise reduce a
+// Partial input again.
 DTensor ReducedOnce(std::string_view op, const DTensor& x) {
   return x.spec().has_partial() ? internal::ReshardForOp(x, x.spec().Reduced(), op) : x;
 }
 
-// x^p for x >= 0, with a gradient of 0 at 0 even where the slope there is infinite.
+// Returns x^p for x >= 0. Its gradient at 0 is 0, even where the slope there is infinite.
 DTensor PowFlatAtZero(const DTensor& x, double p) {
   if (p >= 1) return Pow(x, p);
   const DTensor zero = Eq(x, 0);

@@ -1,9 +1,10 @@
+#include "weft/kernels/builtin/rotary.h"
+
 #include <cmath>
 
 #include "weft/dtensor/ops/dim_arguments.h"
 #include "weft/dtensor/ops/neural.h"
 #include "weft/dtensor/ops/row_statistics.h"
-#include "weft/kernels/kernels.h"
 
 namespace weft {
 namespace {
@@ -29,8 +30,9 @@ struct RotaryOp {
     const Shape& local = s.out().shape();
     const Shape shape = {local.Slice(0, position_dim).product(), local[position_dim],
                          local.Slice(position_dim + 1, local.size() - 1).product(), local.back()};
-    s.kernels().Rotary(s.in(0).Contiguous().Reshape(shape), s.in(1).Contiguous(),
-                       *first + s.in_box(0).offset[position_dim], *inverse, s.out().Reshape(shape));
+    s.device().Run(kernels::Rotary{s.in(0).Contiguous().Reshape(shape), s.in(1).Contiguous(),
+                                   *first + s.in_box(0).offset[position_dim], *inverse,
+                                   s.out().Reshape(shape)});
   }
 
   Saves saves() const { return Saves::Input(1); }

@@ -6,13 +6,14 @@
 #include "weft/dtensor/ops/elementwise.h"
 #include "weft/dtensor/ops/pointwise.h"
 #include "weft/dtensor/ops/reductions.h"
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/builtin/binary.h"
+#include "weft/kernels/builtin/where.h"
 
 namespace weft {
 namespace {
 
 using internal::AsTensor;
-using internal::BinaryFn;
+using kernels::BinaryFn;
 
 // The gradient of input `i`, which gets `dy` wherever `chosen` holds.
 DTensor GradWhere(const GradCall& call, int i, const DTensor& chosen, const DTensor& dy) {
@@ -28,7 +29,7 @@ struct WhereOp {
   }
 
   void Run(const Shards& shards) const {
-    shards.kernels().Where(shards.in(0), shards.in(1), shards.in(2), shards.out());
+    shards.device().Run(kernels::Where{shards.in(0), shards.in(1), shards.in(2), shards.out()});
   }
 
   Saves saves() const { return Saves::Input(0); }
@@ -51,10 +52,11 @@ struct ClampOp {
   Rule MakeRule(Specs in) const { return internal::PointwiseRule(in); }
 
   void Run(const Shards& shards) const {
-    shards.kernels().Binary(has_min ? BinaryFn::kMaximum : BinaryFn::kMinimum, shards.in(0),
-                            shards.in(1), shards.out());
+    shards.device().Run(kernels::Binary{has_min ? BinaryFn::kMaximum : BinaryFn::kMinimum,
+                                        shards.in(0), shards.in(1), shards.out()});
     if (has_min && has_max) {
-      shards.kernels().Binary(BinaryFn::kMinimum, shards.out(), shards.in(2), shards.out());
+      shards.device().Run(
+          kernels::Binary{BinaryFn::kMinimum, shards.out(), shards.in(2), shards.out()});
     }
   }
 

@@ -16,7 +16,11 @@
 #include "weft/dtensor/ops/shape_ops.h"
 #include "weft/dtensor/ops/shard_statistics.h"
 #include "weft/dtensor/reshard.h"
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/builtin/copy.h"
+#include "weft/kernels/builtin/copy_all.h"
+#include "weft/kernels/builtin/fill.h"
+#include "weft/kernels/builtin/iota.h"
+#include "weft/kernels/builtin/tril.h"
 
 namespace weft {
 namespace {
@@ -32,7 +36,7 @@ constexpr int64_t kMaxSize = int64_t{1} << 56;
 // The most pieces that Split makes.
 constexpr int64_t kMaxPieces = 1 << 20;
 
-// For an op that moves its inputs' elements along `dims` only.
+// Returns the rule of an op that moves its inputs' elements along `dims` only.
 Rule MoveRule(Specs in, DimSet dims, const Shape& result) {
   CheckShape(result);
   const std::string factors = Rule::Factors(result.size());
@@ -58,13 +62,13 @@ bool DifferOnlyIn(int dim, const Shape& a, const Shape& b) {
 void CopyOverlap(const Tensor& from, const Dims& shift, const Tensor& to) {
   const Box overlap = Intersect(Box::Whole(to.shape()), Box{shift, from.shape()});
   if (overlap.empty()) return;
-  to.device().kernels().Copy(from.Narrow(overlap.RelativeTo(shift)), to.Narrow(overlap));
+  to.device().Run(kernels::Copy{from.Narrow(overlap.RelativeTo(shift)), to.Narrow(overlap)});
 }
 
 // Element i of x becomes element i + shift of a tensor of `shape`, which is `value` elsewhere.
 struct PadOp {
   Shape shape;
-  DimSet dims;  // Those whose size or position changes.
+  DimSet dims;  // The dims whose size or position changes.
   Runtime<Dims> shift;
   Runtime<Scalar> value;
 
@@ -73,7 +77,7 @@ struct PadOp {
   Rule MakeRule(Specs in) const { return MoveRule(in, dims, shape); }
 
   void Run(const Shards& shards) const {
-    shards.kernels().Fill(shards.first_addend() ? *value : Scalar(0), shards.out());
+    shards.device().Run(kernels::Fill{shards.first_addend() ? *value : Scalar(0), shards.out()});
     CopyOverlap(shards.in(0), *shift, shards.out());
   }
 
@@ -131,7 +135,7 @@ struct SliceOp {
                     DType::kI64, beside.spec().device());
     DTensor positions = Context::Of(beside).Empty(spec);
     if (positions.has_local()) {
-      positions.local().device().kernels().Iota(*start, step, 0, positions.local());
+      positions.local().device().Run(kernels::Iota{*start, step, 0, positions.local()});
     }
     return positions;
   }
@@ -153,8 +157,9 @@ struct UpdateSliceOp {
   Rule MakeRule(Specs in) const { return MoveRule(in, Only(dim), in[0].shape()); }
 
   void Run(const Shards& shards) const {
-    if (!shards.in_place()) shards.kernels().Copy(shards.in(0), shards.out());
-    shards.kernels().Copy(shards.in(1), shards.out().Narrow(dim, *start, shards.in(1).size(dim)));
+    if (!shards.in_place()) shards.device().Run(kernels::Copy{shards.in(0), shards.out()});
+    shards.device().Run(
+        kernels::Copy{shards.in(1), shards.out().Narrow(dim, *start, shards.in(1).size(dim))});
   }
 
   DTensors Decompose(Inputs in, Specs) const {
@@ -194,14 +199,14 @@ struct CatOp {
   }
 
   void Run(const Shards& shards) const {
-    std::vector<internal::CopyPair> copies;
+    std::vector<kernels::CopyPair> copies;
     int64_t offset = 0;
     for (int i = 0; i < shards.input_count(); ++i) {
       const Tensor& piece = shards.in(i);
       copies.push_back({piece, shards.out().Narrow(dim, offset, piece.size(dim))});
       offset += piece.size(dim);
     }
-    shards.kernels().CopyAll(copies);
+    shards.device().Run(kernels::CopyAll{copies});
   }
 
   DTensors Decompose(Inputs in, Specs out) const {
@@ -241,9 +246,9 @@ struct TrilOp {
   void Run(const Shards& shards) const {
     const int rows = shards.out().ndim() - 2;
     const Dims& offset = shards.in_box(0).offset;
-    shards.kernels().Tril(internal::AroundDim(shards.in(0), rows),
-                          *diagonal + offset[rows] - offset[rows + 1],
-                          internal::AroundDim(shards.out(), rows));
+    shards.device().Run(kernels::Tril{internal::AroundDim(shards.in(0), rows),
+                                      *diagonal + offset[rows] - offset[rows + 1],
+                                      internal::AroundDim(shards.out(), rows)});
   }
 
   Saves saves() const { return Saves::Nothing(); }

@@ -1,7 +1,8 @@
+#include "weft/kernels/builtin/softmax.h"
+
 #include "weft/dtensor/ops/dim_arguments.h"
 #include "weft/dtensor/ops/ops.h"
 #include "weft/dtensor/ops/row_statistics.h"
-#include "weft/kernels/kernels.h"
 
 namespace weft {
 namespace {
@@ -18,7 +19,7 @@ Rule RowRule(Specs in) {
   return rule;
 }
 
-// From the output y and its gradient.
+// Its inputs are the output y and its gradient.
 struct SoftmaxGradOp {
   static constexpr std::string_view kName = "softmax_backward";
   bool log;
@@ -26,7 +27,7 @@ struct SoftmaxGradOp {
   Rule MakeRule(Specs in) const { return RowRule(in).Linear({1}); }
 
   void Run(const Shards& s) const {
-    s.kernels().SoftmaxGrad(AsRows(s.in(0)), AsRows(s.in(1)), log, AsRows(s.out()));
+    s.device().Run(kernels::SoftmaxGrad{AsRows(s.in(0)), AsRows(s.in(1)), log, AsRows(s.out())});
   }
 
   DTensors Decompose(Inputs in, Specs) const {
@@ -43,7 +44,9 @@ struct SoftmaxOp {
   std::string_view name() const { return log ? "log_softmax" : "softmax"; }
   Rule MakeRule(Specs in) const { return RowRule(in); }
 
-  void Run(const Shards& s) const { s.kernels().Softmax(AsRows(s.in(0)), log, AsRows(s.out())); }
+  void Run(const Shards& s) const {
+    s.device().Run(kernels::Softmax{AsRows(s.in(0)), log, AsRows(s.out())});
+  }
 
   DTensors Decompose(Inputs in, Specs) const {
     const DTensor x = Cast(in[0], Widened(in[0].dtype()));

@@ -1,15 +1,16 @@
+#include "weft/kernels/builtin/unary.h"
+
 #include "weft/base/error.h"
 #include "weft/dtensor/op.h"
 #include "weft/dtensor/ops/elementwise.h"
 #include "weft/dtensor/ops/pointwise.h"
-#include "weft/kernels/kernels.h"
 
 namespace weft {
 namespace {
 
 using internal::AsFloat;
-using internal::BinaryFn;
-using internal::UnaryFn;
+using kernels::BinaryFn;
+using kernels::UnaryFn;
 using enum UnaryFn;
 
 struct UnaryOp {
@@ -29,7 +30,9 @@ struct UnaryOp {
     return rule;
   }
 
-  void Run(const Shards& shards) const { shards.kernels().Unary(fn, shards.in(0), shards.out()); }
+  void Run(const Shards& shards) const {
+    shards.device().Run(kernels::Unary{fn, shards.in(0), shards.out()});
+  }
 
   Saves saves() const {
     switch (fn) {

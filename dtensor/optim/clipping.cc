@@ -10,13 +10,15 @@
 #include "weft/dtensor/context.h"
 #include "weft/dtensor/optim/gradients.h"
 #include "weft/dtensor/reshard.h"
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/builtin/binary.h"
+#include "weft/kernels/builtin/sum_squares.h"
+#include "weft/kernels/builtin/unary.h"
 
 namespace weft {
 namespace {
 
-using internal::BinaryFn;
 using internal::Context;
+using kernels::BinaryFn;
 using Tie = internal::TrainingState::Tie;
 
 // Whether `part`, which holds `rank`, is the first of its repeats in the model's mesh.
@@ -64,11 +66,11 @@ DTensor GlobalNorm(World& world, const std::vector<DTensor>& tensors, const Mode
   const Tensor sum = Tensor::Full(device, {}, 0, DType::kF64);
   for (const auto& [kind, shards] : counted) {
     const Tensor part = Tensor::Empty(context.device(kind), {}, DType::kF64);
-    part.device().kernels().SumSquaresAll(shards, part);
-    device.kernels().Binary(BinaryFn::kAdd, sum, part.To(device), sum);
+    part.device().Run(kernels::SumSquaresAll{shards, part});
+    device.Run(kernels::Binary{BinaryFn::kAdd, sum, part.To(device), sum});
   }
   DTensor norm = internal::Reshard(context.Make(total, sum), total.Replicated());
-  device.kernels().Unary(internal::UnaryFn::kSqrt, norm.local(), norm.local());
+  device.Run(kernels::Unary{kernels::UnaryFn::kSqrt, norm.local(), norm.local()});
   return norm;
 }
 
@@ -135,10 +137,10 @@ DTensor ClipScale(const DTensor& norm, double max_norm) {
   if (!scale.has_local()) return scale;
   constexpr double kEpsilon = 1e-6;  // PyTorch's.
   const Tensor& out = scale.local();
-  internal::Kernels& kernels = out.device().kernels();
-  kernels.BinaryScalar(BinaryFn::kAdd, norm.local(), kEpsilon, false, out);
-  kernels.BinaryScalar(BinaryFn::kDiv, out, max_norm, true, out);
-  kernels.BinaryScalar(BinaryFn::kMinimum, out, 1.0, false, out);
+  Device& device = out.device();
+  device.Run(kernels::BinaryScalar{BinaryFn::kAdd, norm.local(), kEpsilon, false, out});
+  device.Run(kernels::BinaryScalar{BinaryFn::kDiv, out, max_norm, true, out});
+  device.Run(kernels::BinaryScalar{BinaryFn::kMinimum, out, 1.0, false, out});
   return scale;
 }
 
@@ -152,8 +154,8 @@ void ScaleGrads(const NamedTensors& parameters, const DTensor& scale) {
     // 16-bit gradients are scaled in f32, so that the factor is not rounded.
     const Tensor wide = grad->local().Cast(Widened(grad->dtype()));
     const Tensor scaled = Tensor::Empty(wide.device(), wide.shape(), wide.dtype());
-    wide.device().kernels().Binary(BinaryFn::kMul, wide,
-                                   scale.local().Cast(wide.dtype()).To(wide.device()), scaled);
+    wide.device().Run(kernels::Binary{BinaryFn::kMul, wide,
+                                      scale.local().Cast(wide.dtype()).To(wide.device()), scaled});
     parameter.SetGrad(Context::Of(parameter).Make(grad->spec(), scaled.Cast(grad->dtype())));
   }
 }

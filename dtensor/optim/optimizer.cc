@@ -9,7 +9,8 @@
 #include "weft/base/error.h"
 #include "weft/dtensor/context.h"
 #include "weft/dtensor/optim/gradients.h"
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/builtin/fill.h"
+#include "weft/kernels/builtin/optimizers.h"
 
 namespace weft {
 namespace {
@@ -31,7 +32,7 @@ double BelowOne(std::string_view what, double value) {
 const Tensor& Allocated(const DTensor& state) {
   if (!state.has_local()) {
     state.state().local = Context::Of(state).Empty(state.spec()).local();
-    state.local().device().kernels().Fill(0, state.local());
+    state.local().device().Run(kernels::Fill{0, state.local()});
   }
   return MutableLocal(state);
 }
@@ -101,7 +102,7 @@ void Optimizer::Step(const DTensor& grad_scale) {
                         second.defined() ? Allocated(second) : Tensor(), entry->weight_decay});
     }
     Device& device = slots_.front().parameter.device();
-    Update(device.kernels(), slots_, key.second,
+    Update(device, slots_, key.second,
            grad_scale.defined() ? grad_scale.local().Cast(DType::kF64).To(device) : Tensor());
   }
 }
@@ -136,15 +137,16 @@ AdamW::AdamW(const NamedTensors& parameters, const AdamWOptions& options)
       beta2_(BelowOne("beta2", options.beta2)),
       epsilon_(NotNegative("epsilon", options.epsilon)) {}
 
-void AdamW::Update(internal::Kernels& kernels, std::span<const internal::UpdateSlot> slots,
-                   int64_t step, const Tensor& grad_scale) const {
-  kernels.AdamW({.rate = rate(),
-                 .beta1 = beta1_,
-                 .beta2 = beta2_,
-                 .epsilon = epsilon_,
-                 .correction1 = 1 - std::pow(beta1_, step),
-                 .correction2 = 1 - std::pow(beta2_, step)},
-                slots, grad_scale);
+void AdamW::Update(Device& device, std::span<const kernels::UpdateSlot> slots, int64_t step,
+                   const Tensor& grad_scale) const {
+  device.Run(kernels::AdamW{{.rate = rate(),
+                             .beta1 = beta1_,
+                             .beta2 = beta2_,
+                             .epsilon = epsilon_,
+                             .correction1 = 1 - std::pow(beta1_, step),
+                             .correction2 = 1 - std::pow(beta2_, step)},
+                            slots,
+                            grad_scale});
 }
 
 Sgd::Sgd(const NamedTensors& parameters, const SgdOptions& options)
@@ -152,9 +154,9 @@ Sgd::Sgd(const NamedTensors& parameters, const SgdOptions& options)
                 std::vector<std::string>(options.momentum != 0 ? 1 : 0, "momentum_buffer")),
       momentum_(NotNegative("the momentum", options.momentum)) {}
 
-void Sgd::Update(internal::Kernels& kernels, std::span<const internal::UpdateSlot> slots, int64_t,
+void Sgd::Update(Device& device, std::span<const kernels::UpdateSlot> slots, int64_t,
                  const Tensor& grad_scale) const {
-  kernels.Sgd({.rate = rate(), .momentum = momentum_}, slots, grad_scale);
+  device.Run(kernels::Sgd{{.rate = rate(), .momentum = momentum_}, slots, grad_scale});
 }
 
 }  // namespace weft

@@ -13,10 +13,9 @@
 
 namespace weft {
 
-namespace internal {
-class Kernels;
+namespace kernels {
 struct UpdateSlot;
-}  // namespace internal
+}  // namespace kernels
 
 // The weight decay of the parameter with this name.
 using WeightDecayRule = std::function<double(std::string_view name)>;
@@ -62,12 +61,12 @@ class Optimizer {
   };
 
   // `step` counts this update of the slots' parameters, from 1.
-  virtual void Update(internal::Kernels& kernels, std::span<const internal::UpdateSlot> slots,
-                      int64_t step, const Tensor& grad_scale) const = 0;
+  virtual void Update(Device& device, std::span<const kernels::UpdateSlot> slots, int64_t step,
+                      const Tensor& grad_scale) const = 0;
 
   std::vector<Entry> entries_;
   std::vector<std::string> kinds_;
-  std::vector<internal::UpdateSlot> slots_;  // Empty between steps; kept for its memory.
+  std::vector<kernels::UpdateSlot> slots_;  // Empty between steps; kept for its memory.
   // State() wraps these numbers, so that loading into its tensors sets them.
   std::shared_ptr<double> rate_ = std::make_shared<double>(0);
   std::shared_ptr<int64_t> steps_ = std::make_shared<int64_t>(0);
@@ -87,7 +86,7 @@ class AdamW final : public Optimizer {
   explicit AdamW(const NamedTensors& parameters, const AdamWOptions& options = {});
 
  private:
-  void Update(internal::Kernels& kernels, std::span<const internal::UpdateSlot> slots, int64_t step,
+  void Update(Device& device, std::span<const kernels::UpdateSlot> slots, int64_t step,
               const Tensor& grad_scale) const override;
 
   double beta1_, beta2_, epsilon_;
@@ -107,7 +106,7 @@ class Sgd final : public Optimizer {
   explicit Sgd(const NamedTensors& parameters, const SgdOptions& options = {});
 
  private:
-  void Update(internal::Kernels& kernels, std::span<const internal::UpdateSlot> slots, int64_t step,
+  void Update(Device& device, std::span<const kernels::UpdateSlot> slots, int64_t step,
               const Tensor& grad_scale) const override;
 
   double momentum_;

@@ -9,7 +9,8 @@
 #include "weft/dtensor/context.h"
 #include "weft/dtensor/optim/gradients.h"
 #include "weft/dtensor/reshard.h"
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/builtin/copy.h"
+#include "weft/kernels/builtin/copy_all.h"
 
 namespace weft {
 namespace {
@@ -65,7 +66,7 @@ Tensor Pack(std::vector<std::pair<const Member*, Tensor>>& parts) {
   int64_t elements = 0;
   for (const auto& [member, grad] : parts) elements += grad.elements();
   Tensor buffer = Tensor::Empty(device, {elements}, dtype);
-  std::vector<internal::CopyPair> copies;
+  std::vector<kernels::CopyPair> copies;
   int64_t offset = 0;
   for (auto& [member, grad] : parts) {
     Tensor place = buffer.Narrow(0, offset, grad.elements()).Reshape(grad.shape());
@@ -73,11 +74,11 @@ Tensor Pack(std::vector<std::pair<const Member*, Tensor>>& parts) {
     if (grad.dtype() == dtype) {
       copies.push_back({grad, place});
     } else {
-      device.kernels().Copy(grad, place);
+      device.Run(kernels::Copy{grad, place});
     }
     grad = std::move(place);
   }
-  if (!copies.empty()) device.kernels().CopyAll(copies);
+  if (!copies.empty()) device.Run(kernels::CopyAll{copies});
   return buffer;
 }
 

@@ -1,9 +1,11 @@
-// Trains one MLP on one rank and on four, and checks that both reach the same loss.
+// Trains one MLP on one rank and on four, and checks that both reach the same loss. It also runs
+// a kernel that this workspace defines.
 
 #include <fmt/format.h>
 
 #include <cmath>
 
+#include "cube_kernel.h"
 #include "weft/weft.h"
 
 namespace {
@@ -36,10 +38,17 @@ double Train(const DeviceMesh& mesh) {
   return last_loss;
 }
 
+bool KernelWorks() {
+  const auto cpu = MakeCpuDevice();
+  const Tensor x = Tensor::FromVector<float>(*cpu, {1, 2, 3}, {3});
+  cpu->Run(consumer::CubeKernel{x, x});
+  return x.ToVector<float>() == std::vector<float>{1, 8, 27};
+}
+
 }  // namespace
 
 int main() {
   const double alone = Train({{"dp", 1}, {"tp", 1}});
   const double sharded = Train({{"dp", 2}, {"tp", 2}});
-  return alone < 0.05 && std::abs(sharded - alone) < 1e-3 * alone ? 0 : 1;
+  return KernelWorks() && alone < 0.05 && std::abs(sharded - alone) < 1e-3 * alone ? 0 : 1;
 }

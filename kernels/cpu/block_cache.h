@@ -7,7 +7,7 @@
 #include <new>
 #include <utility>
 
-namespace weft::internal {
+namespace weft::kernels {
 
 // Freed small blocks from posix_memalign, in one list per size class. Not thread-safe.
 class BlockCache {
@@ -61,4 +61,4 @@ class BlockCache {
   int64_t kept_bytes_ = 0;
 };
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

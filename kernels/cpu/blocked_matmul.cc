@@ -5,7 +5,7 @@
 #include "weft/kernels/cpu/float_array.h"
 #include "weft/kernels/portable/element.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 namespace {
 
 // The length of the fewest equal pieces of `size` that are at most `most`, a multiple of `unit`.
@@ -135,4 +135,4 @@ void BlockedMatmul(const simd::Maps& maps, const simd::Products& products, Worke
   }
 }
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

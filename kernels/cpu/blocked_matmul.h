@@ -4,11 +4,11 @@
 #include "weft/kernels/cpu/simd/routines.h"
 #include "weft/kernels/cpu/workers.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 
-// Kernels::Matmul for any float dtype and strides, on blocks copied into cache. No size is 0.
+// Matmul for any float dtype and strides, on blocks copied into cache. No size is 0.
 void BlockedMatmul(const simd::Maps& maps, const simd::Products& products, Workers& workers,
                    const MatmulProblem& problem, const Tensor& a, const Tensor& b,
                    const Tensor& bias, const Tensor& out);
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

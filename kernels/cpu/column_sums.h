@@ -4,7 +4,7 @@
 
 #include "weft/kernels/cpu/float_array.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 
 // The sums of up to kBlock columns over any number of rows. A few rows at a time are added in
 // f32, and those sums in f64, so the error does not grow with the number of rows.
@@ -39,4 +39,4 @@ class ColumnSums {
   int64_t columns_, rows_ = 0;
 };
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

@@ -1,10 +1,12 @@
 #include <cstring>
 #include <utility>
 
-#include "weft/kernels/cpu/cpu_kernels.h"
+#include "weft/kernels/builtin/copy.h"
+#include "weft/kernels/builtin/copy_all.h"
+#include "weft/kernels/cpu/cpu.h"
 #include "weft/kernels/cpu/strided_map.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 namespace {
 
 // The operands of a copy's Layout.
@@ -13,7 +15,7 @@ constexpr int kTarget = 0, kSource = 1;
 // The side of a square of a transpose, whose cache lines are all used before any is evicted.
 constexpr int64_t kTile = 32;
 
-// The dim along which an operand is contiguous, or -1.
+// Returns the dim along which an operand is contiguous, or -1 if there is none.
 int ContiguousDim(const Layout& layout, int operand) {
   for (int dim = 0; dim < layout.ndim; ++dim) {
     if (layout.strides[dim].of[operand] == 1) return dim;
@@ -55,19 +57,7 @@ void CopyTransposed(const simd::Maps& maps, Workers& workers, Layout layout, con
   });
 }
 
-}  // namespace
-
-void CpuKernels::Copy(const Tensor& x, const Tensor& out) {
-  if (out.elements() == 0) return;
-  if (x.dtype() == out.dtype()) return CopySameDType(x, out);
-  if (!ComputesInF32(x.dtype()) || !ComputesInF32(out.dtype())) return HostKernels::Copy(x, out);
-  const auto move = [](auto in, float* to, int64_t n) {
-    std::memcpy(to, in[0], n * sizeof(float));
-  };
-  Map(maps_, launcher(), move, out, x);
-}
-
-void CpuKernels::CopySameDType(const Tensor& x, const Tensor& out) {
+void CopySameDType(Cpu& cpu, const Tensor& x, const Tensor& out) {
   if (x.contiguous() && out.contiguous() && x.elements() == out.elements() &&
       out.elements() <= Workers::kGrain) {
     std::memmove(out.data(), x.data(), out.bytes());
@@ -76,11 +66,19 @@ void CpuKernels::CopySameDType(const Tensor& x, const Tensor& out) {
   const Layout layout = MakeLayout({&out, &x});
   const int target_dim = ContiguousDim(layout, kTarget),
             source_dim = ContiguousDim(layout, kSource);
-  // The portable kernel moves contiguous runs whole.
-  if (target_dim < 0 || source_dim < 0 || target_dim == source_dim)
-    return HostKernels::Copy(x, out);
+  if (target_dim == 0 && layout.strides[0].of[kSource] == 1) {
+    const int size = SizeOf(x.dtype());
+    return cpu.ForEachRun(layout, [&](const Offsets& at, int64_t count) {
+      std::memmove(out.data<std::byte>() + at.of[kTarget] * size,
+                   x.data<std::byte>() + at.of[kSource] * size, count * size);
+    });
+  }
+  // What is neither made of contiguous runs nor a transpose goes element by element.
+  if (target_dim < 0 || source_dim < 0 || target_dim == source_dim) {
+    return KernelCall(Copy{x, out}).RunPortable(cpu);
+  }
   const auto transpose = [&]<typename T>(T) {
-    CopyTransposed(maps_, workers_, layout, x.data<T>(), out.data<T>());
+    CopyTransposed(cpu.maps, cpu.workers, layout, x.data<T>(), out.data<T>());
   };
   switch (SizeOf(out.dtype())) {
     case 1:
@@ -94,4 +92,19 @@ void CpuKernels::CopySameDType(const Tensor& x, const Tensor& out) {
   }
 }
 
-}  // namespace weft::internal
+}  // namespace
+
+void Copy::RunOnCpu(Cpu& cpu) const {
+  if (out.elements() == 0) return;
+  if (x.dtype() == out.dtype()) return CopySameDType(cpu, x, out);
+  const auto move = [](auto in, float* to, int64_t n) {
+    std::memcpy(to, in[0], n * sizeof(float));
+  };
+  Map(cpu.maps, cpu, move, out, x);
+}
+
+void CopyAll::RunOnCpu(Cpu& cpu) const {
+  for (const auto& [from, to] : copies) cpu.Run(Copy{from, to});
+}
+
+}  // namespace weft::kernels

@@ -6,7 +6,7 @@
 #include "weft/base/error.h"
 #include "weft/base/text.h"
 #include "weft/kernels/cpu/block_cache.h"
-#include "weft/kernels/cpu/cpu_kernels.h"
+#include "weft/kernels/cpu/cpu.h"
 #include "weft/kernels/cpu/memory_limit.h"
 #include "weft/kernels/cpu/page_heap.h"
 #include "weft/kernels/host_device.h"
@@ -14,6 +14,10 @@
 namespace weft {
 namespace internal {
 namespace {
+
+using kernels::BlockCache;
+using kernels::MemoryLimit;
+using kernels::PageHeap;
 
 // A sanitizer only sees misuse of memory that comes from malloc and goes back there.
 #ifdef ABSL_HAVE_ADDRESS_SANITIZER
@@ -27,10 +31,10 @@ constexpr int kMostThreads = 1024;
 
 class CpuDevice final : public HostDevice {
  public:
-  explicit CpuDevice(int threads) : kernels_(threads) {}
+  explicit CpuDevice(int threads) : cpu_(threads) {}
 
   DeviceKind kind() const override { return DeviceKind::kCpu; }
-  Kernels& kernels() override { return kernels_; }
+  void Run(const KernelCall& call) override { cpu_.Run(call); }
 
   Storage* Allocate(int64_t bytes) override {
     const int64_t size = BlockSize(bytes);
@@ -91,9 +95,9 @@ class CpuDevice final : public HostDevice {
     if (!placed) std::free(header);
   }
 
-  BlockCache cache_;  // Under Lock().
+  BlockCache cache_;  // Lock() guards it.
   PageHeap heap_;
-  CpuKernels kernels_;
+  kernels::Cpu cpu_;
 };
 
 }  // namespace

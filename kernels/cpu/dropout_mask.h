@@ -3,7 +3,7 @@
 #include "weft/kernels/cpu/simd/routines.h"
 #include "weft/kernels/portable/philox.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 
 // Dropout with probability p, over the random stream `key`.
 class DropoutMask {
@@ -25,4 +25,4 @@ class DropoutMask {
   float scale_;
 };
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

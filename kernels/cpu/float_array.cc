@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-namespace weft::internal {
+namespace weft::kernels {
 
 void FloatArray::Gather(int64_t at, int64_t n, float* out, int64_t stride) const {
   if (n == 0) return;
@@ -75,4 +75,4 @@ void FloatArray::ReadMatrix(int64_t at, int64_t rows, int64_t columns, int64_t r
   }
 }
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

@@ -5,10 +5,7 @@
 #include "weft/kernels/cpu/simd/routines.h"
 #include "weft/kernels/tensor.h"
 
-namespace weft::internal {
-
-// Whether the dtype's arithmetic is done in f32, as the vector routines do it.
-constexpr bool ComputesInF32(DType dtype) { return Widened(dtype) == DType::kF32; }
+namespace weft::kernels {
 
 // Floats that pass through the stack at a time: enough to repay a call, few enough to stay in L1.
 inline constexpr int64_t kBlock = 1024;
@@ -60,4 +57,4 @@ class FloatArray {
   DType dtype_;
 };
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

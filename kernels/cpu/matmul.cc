@@ -1,9 +1,11 @@
+#include "weft/kernels/builtin/matmul.h"
+
 #include <algorithm>
 
 #include "weft/kernels/cpu/blocked_matmul.h"
-#include "weft/kernels/cpu/cpu_kernels.h"
+#include "weft/kernels/cpu/cpu.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 namespace {
 
 // Up to this many multiply-adds in all, with b in cache, a product goes straight to the tiles.
@@ -13,7 +15,7 @@ constexpr int64_t kFewRows = 8;
 // From this many multiply-adds a matrix, oneDNN repays the time that it takes to compile.
 constexpr int64_t kLargeWork = 200 * 200 * 200;
 
-// One call of Kernels::Matmul on floats, where the operands are used as they lie.
+// One call of Matmul on floats, where the operands are used as they lie.
 struct Multiplication {
   const simd::Maps& maps;
   const simd::Products& products;
@@ -30,7 +32,7 @@ struct Multiplication {
     }
   }
 
-  // For tensors of Ts, where b's rows are contiguous.
+  // This is for tensors of Ts, where b's rows are contiguous.
   template <typename T>
   void InPlace() const {
     for (int64_t i = 0; i < p.batch; ++i) {
@@ -40,7 +42,7 @@ struct Multiplication {
     }
   }
 
-  // For few rows, where b's rows or columns are contiguous. Threads share out the columns.
+  // This is for few rows, where b's rows or columns are contiguous. Threads share out the columns.
   void Streamed() const {
     constexpr int64_t kUnit = 64;
     const bool by_rows = p.b.row != 1;
@@ -79,26 +81,26 @@ struct Multiplication {
 
 }  // namespace
 
-void CpuKernels::Matmul(const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& out) {
-  if (!IsFloat(a.dtype()) || a.elements() == 0 || b.elements() == 0) {
-    return HostKernels::Matmul(a, b, bias, out);
-  }
+void Matmul::RunOnCpu(Cpu& cpu) const {
   const MatmulProblem p(a, b, bias.defined());
   if (p.n == 1 && p.m > kFewRows && !p.bias) {
     // A matrix times a vector is the transpose of a vector times a matrix, in the same memory.
     const auto turn = [](const Tensor& x) { return x.Transpose(x.ndim() - 2, x.ndim() - 1); };
-    return Matmul(turn(b), turn(a), bias, turn(out));
+    return Matmul{turn(b), turn(a), bias, turn(out)}.RunOnCpu(cpu);
   }
-  const Multiplication call = {maps_, products_, workers_, p, a, b, bias, out};
-  const auto blocked = [&] { BlockedMatmul(maps_, products_, workers_, p, a, b, bias, out); };
+  const Multiplication call = {cpu.maps, cpu.products, cpu.workers, p, a, b, bias, out};
+  const auto blocked = [&] {
+    BlockedMatmul(cpu.maps, cpu.products, cpu.workers, p, a, b, bias, out);
+  };
   const double work = static_cast<double>(p.m * p.n) * static_cast<double>(p.k);
   const bool tiny = work * static_cast<double>(p.batch) <= kTinyWork && p.b.column == 1;
   if (p.dtype == DType::kF64) return tiny ? call.InPlace<double>() : blocked();
   if (tiny && p.dtype == DType::kF32) return call.InPlace<float>();
   if (p.m <= kFewRows && (p.b.column == 1 || p.b.row == 1)) return call.Streamed();
-  const bool suits_onednn = work >= kLargeWork && !products_.beats_onednn && out.dtype() == p.dtype;
-  if (suits_onednn && onednn_.Run(workers_, p, a, b, bias, out)) return;
+  const bool suits_onednn =
+      work >= kLargeWork && !cpu.products.beats_onednn && out.dtype() == p.dtype;
+  if (suits_onednn && cpu.onednn.Run(cpu.workers, p, a, b, bias, out)) return;
   blocked();
 }
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

@@ -4,9 +4,9 @@
 
 #include "weft/kernels/tensor.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 
-// The sizes and strides of Kernels::Matmul: `batch` times [m, k] by [k, n], into contiguous rows.
+// The sizes and strides of Matmul: `batch` times [m, k] by [k, n], into contiguous rows.
 struct MatmulProblem {
   struct Strides {
     int64_t batch, row, column;
@@ -50,4 +50,4 @@ struct MatmulProblem {
   }
 };
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

@@ -7,7 +7,7 @@
 #include <fstream>
 #include <string>
 
-namespace weft::internal {
+namespace weft::kernels {
 namespace {
 
 // The lowest limit on the way from `group` up to the root of its hierarchy.
@@ -50,4 +50,4 @@ int64_t ResidentBytes() {
   return (resident - file_backed) * sysconf(_SC_PAGESIZE);
 }
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

@@ -1,9 +1,11 @@
+#include "weft/kernels/builtin/norm.h"
+
 #include <cmath>
 
 #include "weft/kernels/cpu/column_sums.h"
-#include "weft/kernels/cpu/cpu_kernels.h"
+#include "weft/kernels/cpu/cpu.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 namespace {
 
 // A row is normalised as (x - mean) * scale.
@@ -28,87 +30,76 @@ Statistics Measure(const simd::Rows& rows, const NormArgs& args, const float* x,
 
 }  // namespace
 
-void CpuKernels::Norm(const NormArgs& args, const Tensor& x, const Tensor& weight,
-                      const Tensor& bias, const Tensor& out) {
-  if (!ComputesInF32(x.dtype()) || x.elements() == 0) {
-    return HostKernels::Norm(args, x, weight, bias, out);
-  }
+void Norm::RunOnCpu(Cpu& cpu) const {
   const int64_t n = x.size(1);
-  workers_.Split(x.size(0), 2 * n, [&](int64_t begin, int64_t end, Scratch& scratch) {
+  cpu.workers.Split(x.size(0), 2 * n, [&](int64_t begin, int64_t end, Scratch& scratch) {
     const auto [x_buffer, out_buffer, weight_buffer, bias_buffer] = scratch.Arrays(n, n, n, n);
-    const float* gain = weight.defined() ? Floats(weight).Read(0, n, weight_buffer) : nullptr;
-    const float* offset = bias.defined() ? Floats(bias).Read(0, n, bias_buffer) : nullptr;
+    const float* gain = weight.defined() ? cpu.Floats(weight).Read(0, n, weight_buffer) : nullptr;
+    const float* offset = bias.defined() ? cpu.Floats(bias).Read(0, n, bias_buffer) : nullptr;
     for (int64_t at = begin * n; at < end * n; at += n) {
-      const float* from = Floats(x).Read(at, n, x_buffer);
-      float* to = Floats(out).Target(at, out_buffer);
-      const auto [mean, scale] = Measure(rows_, args, from, n, out_buffer);
+      const float* from = cpu.Floats(x).Read(at, n, x_buffer);
+      float* to = cpu.Floats(out).Target(at, out_buffer);
+      const auto [mean, scale] = Measure(cpu.rows, args, from, n, out_buffer);
       if (gain != nullptr) {
-        rows_.scaled_product(gain, from, mean, scale, to, n);
+        cpu.rows.scaled_product(gain, from, mean, scale, to, n);
       } else {
-        rows_.shift_scale(from, mean, scale, to, n);
+        cpu.rows.shift_scale(from, mean, scale, to, n);
       }
-      if (offset != nullptr) Loop(BinaryFn::kAdd)(to, offset, to, n);
-      Floats(out).Write(at, n, to);
+      if (offset != nullptr) cpu.Loop(BinaryFn::kAdd)(to, offset, to, n);
+      cpu.Floats(out).Write(at, n, to);
     }
   });
 }
 
-void CpuKernels::NormGrad(const NormArgs& args, const Tensor& x, const Tensor& weight,
-                          const Tensor& dy, const Tensor& dx) {
-  if (!ComputesInF32(x.dtype()) || x.elements() == 0) {
-    return HostKernels::NormGrad(args, x, weight, dy, dx);
-  }
+void NormGrad::RunOnCpu(Cpu& cpu) const {
   const int64_t n = x.size(1);
   const auto count = static_cast<double>(n);
-  workers_.Split(x.size(0), 4 * n, [&](int64_t begin, int64_t end, Scratch& scratch) {
+  cpu.workers.Split(x.size(0), 4 * n, [&](int64_t begin, int64_t end, Scratch& scratch) {
     const auto [x_buffer, dy_buffer, weight_buffer, normed] = scratch.Arrays(n, n, n, n);
-    const float* gain = weight.defined() ? Floats(weight).Read(0, n, weight_buffer) : nullptr;
+    const float* gain = weight.defined() ? cpu.Floats(weight).Read(0, n, weight_buffer) : nullptr;
     for (int64_t at = begin * n; at < end * n; at += n) {
-      const float* from = Floats(x).Read(at, n, x_buffer);
-      const auto [mean, scale] = Measure(rows_, args, from, n, normed);
-      rows_.shift_scale(from, mean, scale, normed, n);
-      const float* grad = Floats(dy).Read(at, n, dy_buffer);
+      const float* from = cpu.Floats(x).Read(at, n, x_buffer);
+      const auto [mean, scale] = Measure(cpu.rows, args, from, n, normed);
+      cpu.rows.shift_scale(from, mean, scale, normed, n);
+      const float* grad = cpu.Floats(dy).Read(at, n, dy_buffer);
       if (gain != nullptr) {
-        Loop(BinaryFn::kMul)(grad, gain, dy_buffer, n);
+        cpu.Loop(BinaryFn::kMul)(grad, gain, dy_buffer, n);
         grad = dy_buffer;
       }
       // dx = (grad - normed * mean(grad * normed) - mean(grad)) * scale.
-      const auto along = static_cast<float>(rows_.dot(grad, normed, n) / count);
-      const auto mean_grad = static_cast<float>(args.center ? rows_.sum(grad, n) / count : 0);
-      float* to = Floats(dx).Target(at, x_buffer);
-      rows_.add_scaled(grad, normed, -along, to, n);
-      rows_.shift_scale(to, mean_grad, scale, to, n);
-      Floats(dx).Write(at, n, to);
+      const auto along = static_cast<float>(cpu.rows.dot(grad, normed, n) / count);
+      const auto mean_grad = static_cast<float>(args.center ? cpu.rows.sum(grad, n) / count : 0);
+      float* to = cpu.Floats(dx).Target(at, x_buffer);
+      cpu.rows.add_scaled(grad, normed, -along, to, n);
+      cpu.rows.shift_scale(to, mean_grad, scale, to, n);
+      cpu.Floats(dx).Write(at, n, to);
     }
   });
 }
 
-void CpuKernels::NormWeightGrad(const NormArgs& args, const Tensor& x, const Tensor& dy,
-                                const Tensor& dweight) {
-  if (!ComputesInF32(x.dtype()) || x.elements() == 0) {
-    return HostKernels::NormWeightGrad(args, x, dy, dweight);
-  }
+void NormWeightGrad::RunOnCpu(Cpu& cpu) const {
   const int64_t rows = x.size(0), n = x.size(1);
-  auto* const statistics = workers_.shared().Reserve<Statistics>(rows);
-  workers_.Split(rows, n, [&](int64_t begin, int64_t end, Scratch& scratch) {
+  auto* const statistics = cpu.workers.shared().Reserve<Statistics>(rows);
+  cpu.workers.Split(rows, n, [&](int64_t begin, int64_t end, Scratch& scratch) {
     const auto [x_buffer, buffer] = scratch.Arrays(n, n);
     for (int64_t row = begin; row < end; ++row) {
-      statistics[row] = Measure(rows_, args, Floats(x).Read(row * n, n, x_buffer), n, buffer);
+      statistics[row] =
+          Measure(cpu.rows, args, cpu.Floats(x).Read(row * n, n, x_buffer), n, buffer);
     }
   });
-  workers_.Split(n, rows, [&](int64_t begin, int64_t end, Scratch&) {
+  cpu.workers.Split(n, rows, [&](int64_t begin, int64_t end, Scratch&) {
     ForBlocks(begin, end, [&](int64_t column, int64_t count) {
-      ColumnSums sums(maps_, count);
+      ColumnSums sums(cpu.maps, count);
       Block terms, buffer;
       for (int64_t row = 0; row < rows; ++row) {
-        rows_.scaled_product(Floats(dy).Read(row * n + column, count, buffer.values),
-                             Floats(x).Read(row * n + column, count, terms.values),
-                             statistics[row].mean, statistics[row].scale, terms.values, count);
+        cpu.rows.scaled_product(cpu.Floats(dy).Read(row * n + column, count, buffer.values),
+                                cpu.Floats(x).Read(row * n + column, count, terms.values),
+                                statistics[row].mean, statistics[row].scale, terms.values, count);
         sums.Add(terms.values);
       }
-      Floats(dweight).Write(column, count, sums.Finish(1));
+      cpu.Floats(dweight).Write(column, count, sums.Finish(1));
     });
   });
 }
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

@@ -10,7 +10,7 @@
 #include "weft/base/error.h"
 #include "weft/kernels/portable/element.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 namespace {
 
 constexpr size_t kMostProducts = 256;
@@ -172,4 +172,4 @@ bool OneDnnMatmul::Run(Workers& workers, const MatmulProblem& p, const Tensor& a
   return true;
 }
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

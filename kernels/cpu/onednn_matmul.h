@@ -5,7 +5,7 @@
 #include "weft/kernels/cpu/matmul_problem.h"
 #include "weft/kernels/cpu/workers.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 
 // Matrix products through oneDNN, which compiles code for each new problem. The most recent
 // problems are kept.
@@ -25,4 +25,4 @@ class OneDnnMatmul {
   std::unique_ptr<State> state_;  // Made on first use.
 };
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

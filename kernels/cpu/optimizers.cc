@@ -1,11 +1,14 @@
+#include "weft/kernels/builtin/optimizers.h"
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <vector>
 
-#include "weft/kernels/cpu/cpu_kernels.h"
+#include "weft/kernels/builtin/sum_squares.h"
+#include "weft/kernels/cpu/cpu.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 namespace {
 
 const Tensor& Elements(const Tensor& tensor) { return tensor; }
@@ -16,7 +19,7 @@ bool InF32(const Item& item) {
   return ComputesInF32(Elements(item).dtype());
 }
 
-// Those left for the portable kernels.
+// Returns the items that are left to the portable body.
 template <typename Item>
 std::vector<Item> NotInF32(std::span<const Item> items) {
   std::vector<Item> others;
@@ -59,26 +62,25 @@ float ScaleOrOne(const Tensor& grad_scale) {
 
 }  // namespace
 
-void CpuKernels::SumSquaresAll(std::span<const Tensor> tensors, const Tensor& out) {
+void SumSquaresAll::RunOnCpu(Cpu& cpu) const {
   double total = 0;
   if (const auto others = NotInF32(tensors); !others.empty()) {
-    HostKernels::SumSquaresAll(others, out);
+    KernelCall(SumSquaresAll{others, out}).RunPortable(cpu);
     total = *out.data<double>();
   }
   // Adding up the blocks afterwards gives the same sum on any number of threads.
   const int64_t blocks = CountBlocks(tensors);
-  auto* const sums = workers_.shared().Reserve<double>(blocks);
-  ForAllBlocks(workers_, tensors, [&](const Tensor& x, int64_t block, int64_t at, int64_t n) {
+  auto* const sums = cpu.workers.shared().Reserve<double>(blocks);
+  ForAllBlocks(cpu.workers, tensors, [&](const Tensor& x, int64_t block, int64_t at, int64_t n) {
     Block buffer;
-    sums[block] = rows_.wide_sum_squares(Floats(x).Read(at, n, buffer.values), n);
+    sums[block] = cpu.rows.wide_sum_squares(cpu.Floats(x).Read(at, n, buffer.values), n);
   });
   *out.data<double>() = std::accumulate(sums, sums + blocks, total);
 }
 
-void CpuKernels::AdamW(const AdamArgs& args, std::span<const UpdateSlot> slots,
-                       const Tensor& grad_scale) {
+void AdamW::RunOnCpu(Cpu& cpu) const {
   if (const auto others = NotInF32(slots); !others.empty()) {
-    HostKernels::AdamW(args, others, grad_scale);
+    KernelCall(AdamW{args, others, grad_scale}).RunPortable(cpu);
   }
   const simd::AdamStep common = {
       .grad_scale = ScaleOrOne(grad_scale),
@@ -90,23 +92,22 @@ void CpuKernels::AdamW(const AdamArgs& args, std::span<const UpdateSlot> slots,
       .inverse_root_correction = static_cast<float>(1 / std::sqrt(args.correction2)),
       .epsilon = static_cast<float>(args.epsilon),
   };
-  ForAllBlocks(workers_, slots, [&](const UpdateSlot& slot, int64_t, int64_t at, int64_t n) {
+  ForAllBlocks(cpu.workers, slots, [&](const UpdateSlot& slot, int64_t, int64_t at, int64_t n) {
     simd::AdamStep step = common;
     step.decay = static_cast<float>(1 - args.rate * slot.weight_decay);
     Block grad, buffer;
-    float* parameter = Floats(slot.parameter).Read(at, n, buffer.values);
-    maps_.adam(step, Floats(slot.grad).Read(at, n, grad.values), parameter,
-               slot.first.data<float>() + at, slot.second.data<float>() + at, n);
-    Floats(slot.parameter).Write(at, n, parameter);
+    float* parameter = cpu.Floats(slot.parameter).Read(at, n, buffer.values);
+    cpu.maps.adam(step, cpu.Floats(slot.grad).Read(at, n, grad.values), parameter,
+                  slot.first.data<float>() + at, slot.second.data<float>() + at, n);
+    cpu.Floats(slot.parameter).Write(at, n, parameter);
   });
 }
 
-void CpuKernels::Sgd(const SgdArgs& args, std::span<const UpdateSlot> slots,
-                     const Tensor& grad_scale) {
+void Sgd::RunOnCpu(Cpu& cpu) const {
   if (const auto others = NotInF32(slots); !others.empty()) {
-    HostKernels::Sgd(args, others, grad_scale);
+    KernelCall(Sgd{args, others, grad_scale}).RunPortable(cpu);
   }
-  ForAllBlocks(workers_, slots, [&](const UpdateSlot& slot, int64_t, int64_t at, int64_t n) {
+  ForAllBlocks(cpu.workers, slots, [&](const UpdateSlot& slot, int64_t, int64_t at, int64_t n) {
     const simd::SgdStep step = {
         .grad_scale = ScaleOrOne(grad_scale),
         .weight_decay = static_cast<float>(slot.weight_decay),
@@ -114,11 +115,11 @@ void CpuKernels::Sgd(const SgdArgs& args, std::span<const UpdateSlot> slots,
         .rate = static_cast<float>(args.rate),
     };
     Block grad, buffer;
-    float* parameter = Floats(slot.parameter).Read(at, n, buffer.values);
-    maps_.sgd(step, Floats(slot.grad).Read(at, n, grad.values), parameter,
-              slot.first.defined() ? slot.first.data<float>() + at : nullptr, n);
-    Floats(slot.parameter).Write(at, n, parameter);
+    float* parameter = cpu.Floats(slot.parameter).Read(at, n, buffer.values);
+    cpu.maps.sgd(step, cpu.Floats(slot.grad).Read(at, n, grad.values), parameter,
+                 slot.first.defined() ? slot.first.data<float>() + at : nullptr, n);
+    cpu.Floats(slot.parameter).Write(at, n, parameter);
   });
 }
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

@@ -9,7 +9,7 @@
 #include "weft/base/text.h"
 #include "weft/kernels/cpu/memory_limit.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 namespace {
 
 constexpr int64_t kHugePage = int64_t{2} << 20;
@@ -54,7 +54,7 @@ void PageHeap::Free(std::byte* block, int64_t bytes) {
 
 void PageHeap::Grow(int64_t bytes) {
   const auto no_room = [&](std::string_view why) {
-    FailRun("out of memory: cannot allocate {} on the CPU: {}", FormatBytes(bytes), why);
+    FailRun("out of memory: cannot allocate {} on the CPU: {}", internal::FormatBytes(bytes), why);
   };
   const int64_t wanted = std::max(bytes, std::min(used_bytes_ + free_bytes_, kLargestStep));
   const int64_t size = (wanted + kHugePage - 1) / kHugePage * kHugePage;
@@ -63,8 +63,8 @@ void PageHeap::Grow(int64_t bytes) {
     const auto held = [&] { return std::max(used_bytes_, ResidentBytes()); };
     if (bytes > limit - held()) Trim(0);
     if (bytes > limit - held()) {
-      no_room(fmt::format("this process can hold {} and holds {}", FormatBytes(limit),
-                          FormatBytes(held())));
+      no_room(fmt::format("this process can hold {} and holds {}", internal::FormatBytes(limit),
+                          internal::FormatBytes(held())));
     }
   }
   void* mapping =
@@ -120,4 +120,4 @@ void PageHeap::RemoveFree(std::byte* start, int64_t bytes) {
   free_bytes_ -= bytes;
 }
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

@@ -7,7 +7,7 @@
 #include <set>
 #include <utility>
 
-namespace weft::internal {
+namespace weft::kernels {
 
 // Large blocks, cut from huge pages by best fit. Freed neighbours merge, so memory that one size
 // gave up serves any other. Thread-safe. All blocks must be freed before it is destroyed.
@@ -35,4 +35,4 @@ class PageHeap {
   std::set<std::pair<int64_t, std::byte*>> free_by_size_;
 };
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

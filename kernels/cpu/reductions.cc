@@ -3,10 +3,12 @@
 #include <cmath>
 #include <cstring>
 
+#include "weft/kernels/builtin/reduce.h"
+#include "weft/kernels/builtin/sort.h"
 #include "weft/kernels/cpu/column_sums.h"
-#include "weft/kernels/cpu/cpu_kernels.h"
+#include "weft/kernels/cpu/cpu.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 namespace {
 
 // Part of a tensor, read a block at a time so that it may be of any length.
@@ -15,7 +17,7 @@ class LongRow {
   LongRow(const simd::Rows& rows, FloatArray x, int64_t begin, int64_t end)
       : rows_(rows), x_(x), begin_(begin), end_(end) {}
 
-  // The sum of term(values, count) over the blocks.
+  // Returns the sum of term(values, count) over the blocks.
   template <typename Term>
   double Sum(const Term& term) const {
     double sum = 0;
@@ -41,7 +43,7 @@ class LongRow {
     return best;
   }
 
-  // From the start of the row.
+  // Returns the position of the extreme, counted from the start of the row.
   int64_t PositionOf(const Extreme& extreme) const {
     Block buffer;
     const int64_t n = std::min(kBlock, end_ - extreme.block);
@@ -65,53 +67,43 @@ class LongRow {
   int64_t begin_, end_;
 };
 
-}  // namespace
-
-void CpuKernels::Reduce(ReduceFn fn, const Tensor& x, double scale, const Tensor& out) {
-  if (!ComputesInF32(x.dtype()) || x.elements() == 0 ||
-      (fn == ReduceFn::kLogSumExp && x.size(2) > 1)) {
-    return HostKernels::Reduce(fn, x, scale, out);
-  }
-  x.size(2) == 1 ? ReduceRows(fn, x, scale, out) : ReduceColumns(fn, x, scale, out);
-}
-
-void CpuKernels::ReduceRows(ReduceFn fn, const Tensor& x, double scale, const Tensor& out) {
+void ReduceRows(Cpu& cpu, ReduceFn fn, const Tensor& x, double scale, const Tensor& out) {
   const int64_t n = x.size(1);
-  workers_.Split(x.size(0), n, [&](int64_t begin, int64_t end, Scratch&) {
+  cpu.workers.Split(x.size(0), n, [&](int64_t begin, int64_t end, Scratch&) {
     for (int64_t row = begin; row < end; ++row) {
-      const auto result =
-          static_cast<float>(LongRow(rows_, Floats(x), row * n, (row + 1) * n).Reduce(fn, scale));
-      Floats(out).Write(row, 1, &result);
+      const auto result = static_cast<float>(
+          LongRow(cpu.rows, cpu.Floats(x), row * n, (row + 1) * n).Reduce(fn, scale));
+      cpu.Floats(out).Write(row, 1, &result);
     }
   });
 }
 
-void CpuKernels::ReduceColumns(ReduceFn fn, const Tensor& x, double scale, const Tensor& out) {
+void ReduceColumns(Cpu& cpu, ReduceFn fn, const Tensor& x, double scale, const Tensor& out) {
   const int64_t rows = x.size(1), inner = x.size(2);
-  // `n` columns, from position `at` of the output on.
+  // Reduces `n` columns, starting at position `at` of the output.
   const auto reduce = [&](int64_t at, int64_t n) {
     Block buffer;
     const auto read = [&](int64_t row) {
-      return Floats(x).Read((at / inner * rows + row) * inner + at % inner, n, buffer.values);
+      return cpu.Floats(x).Read((at / inner * rows + row) * inner + at % inner, n, buffer.values);
     };
     if (fn == ReduceFn::kMax || fn == ReduceFn::kMin) {
       Block best;
       std::memcpy(best.values, read(0), n * sizeof(float));
-      for (int64_t row = 1; row < rows; ++row) Loop(fn)(best.values, read(row), best.values, n);
-      return Floats(out).Write(at, n, best.values);
+      for (int64_t row = 1; row < rows; ++row) cpu.Loop(fn)(best.values, read(row), best.values, n);
+      return cpu.Floats(out).Write(at, n, best.values);
     }
-    ColumnSums sums(maps_, n);
+    ColumnSums sums(cpu.maps, n);
     for (int64_t row = 0; row < rows; ++row) {
       const float* values = read(row);
       if (fn == ReduceFn::kSumSquares) {
-        Loop(BinaryFn::kMul)(values, values, buffer.values, n);
+        cpu.Loop(BinaryFn::kMul)(values, values, buffer.values, n);
         values = buffer.values;
       }
       sums.Add(values);
     }
-    Floats(out).Write(at, n, sums.Finish(scale));
+    cpu.Floats(out).Write(at, n, sums.Finish(scale));
   };
-  workers_.Split(out.elements(), rows, [&](int64_t begin, int64_t end, Scratch&) {
+  cpu.workers.Split(out.elements(), rows, [&](int64_t begin, int64_t end, Scratch&) {
     for (int64_t n = 0; begin < end; begin += n) {
       n = std::min({kBlock, end - begin, inner - begin % inner});
       reduce(begin, n);
@@ -119,34 +111,32 @@ void CpuKernels::ReduceColumns(ReduceFn fn, const Tensor& x, double scale, const
   });
 }
 
-void CpuKernels::ArgReduce(ReduceFn fn, const Tensor& x, int64_t first, const Tensor& values,
-                           const Tensor& indices) {
-  if (!ComputesInF32(x.dtype()) || x.elements() == 0 || x.size(2) > 1) {
-    return HostKernels::ArgReduce(fn, x, first, values, indices);
-  }
+}  // namespace
+
+void Reduce::RunOnCpu(Cpu& cpu) const {
+  x.size(2) == 1 ? ReduceRows(cpu, fn, x, scale, out) : ReduceColumns(cpu, fn, x, scale, out);
+}
+
+void ArgReduce::RunOnCpu(Cpu& cpu) const {
   const int64_t n = x.size(1);
-  workers_.Split(x.size(0), n, [&](int64_t begin, int64_t end, Scratch&) {
+  cpu.workers.Split(x.size(0), n, [&](int64_t begin, int64_t end, Scratch&) {
     for (int64_t row = begin; row < end; ++row) {
-      const LongRow elements(rows_, Floats(x), row * n, (row + 1) * n);
+      const LongRow elements(cpu.rows, cpu.Floats(x), row * n, (row + 1) * n);
       const int64_t position = elements.PositionOf(elements.FindExtreme(fn == ReduceFn::kMax));
       float buffer;
       indices.data<int64_t>()[row] = first + position;
-      Floats(values).Write(row, 1, Floats(x).Read(row * n + position, 1, &buffer));
+      cpu.Floats(values).Write(row, 1, cpu.Floats(x).Read(row * n + position, 1, &buffer));
     }
   });
 }
 
-void CpuKernels::Sort(const Tensor& x, bool descending, const Tensor& values,
-                      const Tensor& indices) {
+void Sort::RunOnCpu(Cpu& cpu) const {
   const int64_t n = x.size(1), k = values.size(1), size = SizeOf(x.dtype());
-  if (!ComputesInF32(x.dtype()) || k == 0 || n > UINT32_MAX) {
-    return HostKernels::Sort(x, descending, values, indices);
-  }
-  workers_.Split(x.size(0), 8 * n, [&](int64_t begin, int64_t end, Scratch& scratch) {
+  cpu.workers.Split(x.size(0), 8 * n, [&](int64_t begin, int64_t end, Scratch& scratch) {
     const auto [words, buffer] = scratch.Arrays(2 * n, n);
     auto* const keys = reinterpret_cast<uint64_t*>(words);
     for (int64_t row = begin; row < end; ++row) {
-      rows_.sort_keys(Floats(x).Read(row * n, n, buffer), descending, keys, n);
+      cpu.rows.sort_keys(cpu.Floats(x).Read(row * n, n, buffer), descending, keys, n);
       if (k < n) hwy::VQSelect(keys, n, k, hwy::SortAscending());
       hwy::VQSort(keys, k, hwy::SortAscending());
       for (int64_t i = 0; i < k; ++i) {
@@ -159,4 +149,4 @@ void CpuKernels::Sort(const Tensor& x, bool descending, const Tensor& values,
   });
 }
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

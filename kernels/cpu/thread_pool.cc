@@ -6,7 +6,7 @@
 #include <chrono>
 #include <system_error>
 
-namespace weft::internal {
+namespace weft::kernels {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -132,4 +132,4 @@ void ThreadPool::Help(int thread) {
   }
 }
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

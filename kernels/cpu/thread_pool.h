@@ -9,7 +9,7 @@
 #include <thread>
 #include <vector>
 
-namespace weft::internal {
+namespace weft::kernels {
 
 // Threads that help their owner with the tasks of one job at a time. Each task is meant for one
 // thread, so that it finds its data in that core's cache, but any thread that has none left takes
@@ -61,4 +61,4 @@ class ThreadPool {
   std::vector<std::jthread> helpers_;
 };
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

@@ -7,7 +7,7 @@
 #include "weft/base/error.h"
 #include "weft/base/text.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 
 void Scratch::Grow(size_t lines) {
   lines += lines / 4;  // Decoding asks for a little more at every step.
@@ -15,7 +15,8 @@ void Scratch::Grow(size_t lines) {
   lines_.reset(new (std::nothrow) Line[lines]);
   capacity_ = lines_ == nullptr ? 0 : lines;
   if (lines_ == nullptr) {
-    FailRun("out of memory: cannot allocate {} for a kernel", FormatBytes(lines * sizeof(Line)));
+    FailRun("out of memory: cannot allocate {} for a kernel",
+            internal::FormatBytes(lines * sizeof(Line)));
   }
 }
 
@@ -46,4 +47,4 @@ void Workers::Run(int64_t n, int64_t work,
   }
 }
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

@@ -11,7 +11,7 @@
 
 #include "weft/kernels/cpu/thread_pool.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 
 // Memory for a kernel's temporaries, which is not counted as tensors' memory.
 class Scratch {
@@ -80,4 +80,4 @@ class Workers {
   ThreadPool pool_;
 };
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <limits>
 
-namespace weft::internal {
+namespace weft::kernels {
 namespace {
 
 constexpr size_t kMostPlans = 1024;
@@ -156,4 +156,4 @@ std::optional<cublasLtMatmulAlgo_t> Blas::Choose(const Kind& kind, const Plan& p
   return best.algo;
 }
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

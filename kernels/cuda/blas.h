@@ -9,7 +9,7 @@
 #include "weft/kernels/cuda/cublas_lt.h"
 #include "weft/kernels/grid/gemm.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 
 // Float products on one stream of the current GPU, with the algorithm of each kind remembered.
 class Blas {
@@ -75,4 +75,4 @@ class Blas {
   absl::flat_hash_map<Kind, Plan> plans_;
 };
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

@@ -6,7 +6,7 @@
 
 #include "weft/base/error.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 
 CublasLt CublasLt::Load() {
   const std::string name = fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR);
@@ -44,4 +44,4 @@ void CublasLt::Check(cublasStatus_t status, const char* call) const {
   if (status != CUBLAS_STATUS_SUCCESS) FailRun("{} failed: {}", call, status_string(status));
 }
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

@@ -2,7 +2,7 @@
 
 #include <cublasLt.h>
 
-namespace weft::internal {
+namespace weft::kernels {
 
 // The functions of cuBLASLt that weft calls. Linking the library would slow every start.
 struct CublasLt {
@@ -29,4 +29,4 @@ struct CublasLt {
   void Check(cublasStatus_t status, const char* call) const;
 };
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

@@ -3,7 +3,7 @@
 #include "weft/base/error.h"
 #include "weft/kernels/cuda/blas.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 namespace {
 
 // What a block keeps of its shared memory for its reductions.
@@ -54,8 +54,10 @@ CudaBackend::~CudaBackend() {
 void CudaBackend::LaunchKernel(const void* kernel, const Grid& grid, const void* argument) {
   constexpr int kWithoutAsking = (48 << 10) - kStaticMemory;
   if (grid.memory_bytes > max_block_memory_) {
-    Fail("attention: heads this wide need {} bytes of shared memory, and GPU {} has {}",
-         grid.memory_bytes, streams_.ordinal(), max_block_memory_);
+    Fail(
+        "a kernel's tile, such as one head of attention, needs {} bytes of shared memory, and GPU "
+        "{} has {}",
+        grid.memory_bytes, streams_.ordinal(), max_block_memory_);
   }
   streams_.Bind();
   if (launched_.insert(kernel).second) streams_.AwaitBeforeLoading();
@@ -83,4 +85,4 @@ bool CudaBackend::Multiply(const Gemm& gemm) {
   return blas_->Multiply(gemm);
 }
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

@@ -9,13 +9,13 @@
 #include "weft/kernels/cuda/streams.h"
 #include "weft/kernels/cuda_device.h"
 #include "weft/kernels/grid/gemm.h"
-#include "weft/kernels/grid/grid_launcher.h"
+#include "weft/kernels/grid/grid_loops.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 
 class Blas;
 
-// One Device's resources on its GPU: the Backend of grid/grid_launcher.h.
+// One Device's resources on its GPU. It is the Backend of grid/grid_loops.h.
 class CudaBackend {
  public:
   CudaBackend(const CudaOptions& options, std::function<void(const Tensor&)> reach);
@@ -25,7 +25,9 @@ class CudaBackend {
   Streams& streams() { return streams_; }
   MemoryPool& pool() { return pool_; }
 
-  // Defined in launch.cuh.
+  void Run(const KernelCall& call) { call.type_->run_on_cuda(*this, call.kernel_); }
+
+  // launch.cuh defines this.
   template <typename Program>
   void Launch(const Grid& grid, const Program& program);
   int max_blocks() const { return max_blocks_; }
@@ -51,11 +53,8 @@ class CudaBackend {
   int max_block_memory_;
   std::unordered_set<const void*> launched_;
   std::unordered_set<size_t> sort_sizes_;  // The bit widths of the counts sorted so far.
-  GridLauncher<CudaBackend>::Buffer<void> workspace_;
+  GridLoops<CudaBackend>::Buffer<void> workspace_;
   std::unique_ptr<Blas> blas_;  // Made for the first product.
 };
 
-class Kernels;
-std::unique_ptr<Kernels> MakeCudaKernels(CudaBackend& backend);
-
-}  // namespace weft::internal
+}  // namespace weft::kernels

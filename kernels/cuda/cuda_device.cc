@@ -6,40 +6,37 @@
 #include "weft/base/error.h"
 #include "weft/kernels/cuda/cuda_backend.h"
 #include "weft/kernels/cuda/peer_access.h"
-#include "weft/kernels/kernels.h"
 #include "weft/kernels/tracing_device.h"
 
 namespace weft {
 namespace {
 
-using internal::CheckCuda;
+using kernels::CheckCuda;
 
 class CudaDevice final : public Device, public std::enable_shared_from_this<CudaDevice> {
  public:
   explicit CudaDevice(const CudaOptions& options)
       : ordinal_(options.ordinal),
-        backend_(std::make_unique<internal::CudaBackend>(
-            options, [this](const Tensor& tensor) { Reach(tensor); })),
-        kernels_(internal::MakeCudaKernels(*backend_)) {}
+        backend_(std::make_unique<kernels::CudaBackend>(
+            options, [this](const Tensor& tensor) { Reach(tensor); })) {}
 
   // Runs on whichever thread drops the last tensor.
   ~CudaDevice() override {
-    const internal::ScopedGpu gpu(ordinal_);
-    kernels_.reset();
+    const kernels::ScopedGpu gpu(ordinal_);
     backend_.reset();
   }
 
-  // The GPU behind `device`, which a traced run decorates; or null.
+  // Returns the GPU behind `device`, which a traced run wraps, or null if it is not a GPU.
   static CudaDevice* Of(Device& device) {
     auto* tracing = dynamic_cast<internal::TracingDevice*>(&device);
     return dynamic_cast<CudaDevice*>(tracing != nullptr ? &tracing->inner() : &device);
   }
 
-  internal::MemoryPool& pool() { return backend_->pool(); }
+  kernels::MemoryPool& pool() { return backend_->pool(); }
 
   DeviceKind kind() const override { return DeviceKind::kCuda; }
   int ordinal() const override { return ordinal_; }
-  internal::Kernels& kernels() override { return *kernels_; }
+  void Run(const KernelCall& call) override { backend_->Run(call); }
 
   internal::Storage* Allocate(int64_t bytes) override {
     auto block = std::make_unique<Block>();
@@ -75,7 +72,7 @@ class CudaDevice final : public Device, public std::enable_shared_from_this<Cuda
 
   Event Record(Stream stream) override {
     streams().Bind();
-    internal::OwnedEvent event = internal::MakeEvent();
+    kernels::OwnedEvent event = kernels::MakeEvent();
     CheckCuda(cudaEventRecord(event.get(), streams().get(stream)), "cudaEventRecord");
     return event;
   }
@@ -86,7 +83,7 @@ class CudaDevice final : public Device, public std::enable_shared_from_this<Cuda
               "cudaStreamWaitEvent");
   }
   bool Reached(const Event& event) override {
-    return !event || internal::HasHappened(Native(event));
+    return !event || kernels::HasHappened(Native(event));
   }
   void* native(Stream stream) override {
     streams().Bind();
@@ -95,7 +92,7 @@ class CudaDevice final : public Device, public std::enable_shared_from_this<Cuda
 
   void Synchronize() override {
     streams().AwaitCompute();
-    internal::ThrowIfFound(*backend_->bad_index());
+    kernels::ThrowIfFound(*backend_->bad_index());
   }
   void SetWatchdog(std::function<void(double)> poll) override {
     streams().SetWatchdog(std::move(poll));
@@ -115,7 +112,7 @@ class CudaDevice final : public Device, public std::enable_shared_from_this<Cuda
 
   static cudaEvent_t Native(const Event& event) { return static_cast<cudaEvent_t>(event.get()); }
 
-  internal::Streams& streams() { return backend_->streams(); }
+  kernels::Streams& streams() { return backend_->streams(); }
 
   void Count(int64_t bytes) {
     const std::lock_guard lock(mutex_);
@@ -148,8 +145,7 @@ class CudaDevice final : public Device, public std::enable_shared_from_this<Cuda
   }
 
   const int ordinal_;
-  std::unique_ptr<internal::CudaBackend> backend_;
-  std::unique_ptr<internal::Kernels> kernels_;
+  std::unique_ptr<kernels::CudaBackend> backend_;
   mutable std::mutex mutex_;  // Guards memory_, since tensors are dropped on any thread.
   MemoryStats memory_;
 };

@@ -5,7 +5,7 @@
 
 #include "weft/kernels/cuda/cuda_backend.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 
 // The Thread of grid/block_group.h.
 struct CudaThread {
@@ -56,4 +56,4 @@ void CudaBackend::Launch(const Grid& grid, const Program& program) {
   LaunchKernel(reinterpret_cast<const void*>(&RunProgram<Program>), grid, &program);
 }
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

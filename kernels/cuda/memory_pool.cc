@@ -6,7 +6,7 @@
 #include "weft/base/error.h"
 #include "weft/base/text.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 
 MemoryPool::MemoryPool(const Streams& streams) : streams_(streams) {
   cudaMemPoolProps properties = {};
@@ -46,7 +46,8 @@ void* MemoryPool::Allocate(int64_t bytes) {
   size_t total = 0;
   CheckCuda(cudaMemGetInfo(&available, &total), "cudaMemGetInfo");
   FailRun("out of memory: cannot allocate {} on GPU {}, where {} of {} are free",
-          FormatBytes(bytes), streams_.ordinal(), FormatBytes(available), FormatBytes(total));
+          internal::FormatBytes(bytes), streams_.ordinal(), internal::FormatBytes(available),
+          internal::FormatBytes(total));
 }
 
 void MemoryPool::Free(void* data) noexcept {
@@ -68,4 +69,4 @@ bool MemoryPool::ShareWith(int ordinal) {
   return true;
 }
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

@@ -5,7 +5,7 @@
 
 #include "weft/kernels/cuda/streams.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 
 // GPU memory that is valid in the order of one compute stream. Whoever uses it on another stream
 // keeps it until the compute stream has waited for that use.
@@ -32,4 +32,4 @@ class MemoryPool {
   std::vector<int> shared_with_;
 };
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

@@ -3,7 +3,7 @@
 
 #include "weft/kernels/cuda/cuda_backend.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 
 void CudaBackend::SortPairs(const SortablePairs& pairs) {
   streams_.Bind();
@@ -19,8 +19,8 @@ void CudaBackend::SortPairs(const SortablePairs& pairs) {
               "cub::DeviceRadixSort");
   };
   sort(nullptr);  // Only finds out how much scratch it needs.
-  const GridLauncher<CudaBackend>::Buffer<void> scratch(Allocate(bytes), {this});
+  const GridLoops<CudaBackend>::Buffer<void> scratch(Allocate(bytes), {this});
   sort(scratch.get());
 }
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

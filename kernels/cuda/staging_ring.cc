@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-namespace weft::internal {
+namespace weft::kernels {
 
 PinnedMemory AllocatePinned(int64_t bytes) {
   void* data = nullptr;
@@ -41,4 +41,4 @@ void StagingRing::Advance() {
   used_ = 0;
 }
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

@@ -5,7 +5,7 @@
 
 #include "weft/kernels/cuda/streams.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 
 using PinnedMemory = CudaOwned<void*, cudaFreeHost>;
 
@@ -33,4 +33,4 @@ class StagingRing {
   int64_t used_ = 0;
 };
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

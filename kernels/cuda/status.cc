@@ -4,7 +4,7 @@
 
 #include "weft/base/error.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 
 void CheckCuda(cudaError_t status, const char* call) {
   if (status == cudaSuccess) return;
@@ -20,4 +20,4 @@ void ReportCuda(cudaError_t status, const char* call) noexcept {
   std::fprintf(stderr, "weft: %s failed: %s\n", call, cudaGetErrorString(status));
 }
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

@@ -5,7 +5,7 @@
 #include <memory>
 #include <type_traits>
 
-namespace weft::internal {
+namespace weft::kernels {
 
 // Throws, naming `call` and the error, unless it succeeded.
 void CheckCuda(cudaError_t status, const char* call);
@@ -24,4 +24,4 @@ struct CudaDestroyer {
 template <typename Handle, auto kDestroy>
 using CudaOwned = std::unique_ptr<std::remove_pointer_t<Handle>, CudaDestroyer<kDestroy>>;
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

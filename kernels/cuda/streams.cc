@@ -5,7 +5,7 @@
 #include <string_view>
 #include <thread>
 
-namespace weft::internal {
+namespace weft::kernels {
 namespace {
 
 bool Finished(cudaError_t query) {
@@ -91,4 +91,4 @@ void Streams::Poll(const std::function<bool()>& done) const {
   }
 }
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

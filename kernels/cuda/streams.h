@@ -5,7 +5,7 @@
 #include "weft/kernels/cuda/status.h"
 #include "weft/kernels/device.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 
 using OwnedEvent = CudaOwned<cudaEvent_t, cudaEventDestroy>;
 
@@ -61,4 +61,4 @@ class Streams {
   std::function<void(double)> watchdog_;
 };
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

@@ -2,9 +2,9 @@
 
 #include <utility>
 
-#include "weft/kernels/portable/host_launcher.h"
+#include "weft/kernels/portable/host_loops.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 
 void ThrowIfFound(BadIndex& flag) {
   if (!flag.found) return;
@@ -12,4 +12,4 @@ void ThrowIfFound(BadIndex& flag) {
   FailIndex(bad.op, bad.index, bad.size);
 }
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

@@ -3,7 +3,7 @@
 #include "weft/kernels/portable/reduction.h"
 #include "weft/kernels/portable/scalar_math.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 
 // The first bad index since the host last looked, in memory that both host and GPU can reach.
 struct BadIndex {
@@ -38,4 +38,4 @@ struct FindBadIndex {
   }
 };
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

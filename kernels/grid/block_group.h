@@ -11,7 +11,7 @@
 //   WarpSum(x)             the sum over its warp, up to and including itself
 //   slots<T>()             kMaxWarps values that the block shares
 //   memory()               the block's fast memory
-namespace weft::internal {
+namespace weft::kernels {
 
 inline constexpr int kWarpSize = 32;
 inline constexpr int kMaxWarps = 16;
@@ -69,4 +69,4 @@ struct BlockGroup {
   WEFT_INLINE void Sync() const { thread.Sync(); }
 };
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

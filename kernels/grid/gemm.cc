@@ -1,6 +1,6 @@
 #include "weft/kernels/grid/gemm.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 
 std::optional<GemmFactor> AsGemmFactor(const Shape& shape, const Dims& strides) {
   const int last = shape.size() - 1;
@@ -29,4 +29,4 @@ GemmShape RowMajorGemm(DType dtype, const Shape& out, int64_t k, GemmFactor left
           .b = left};
 }
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

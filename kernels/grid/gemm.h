@@ -6,7 +6,7 @@
 #include "weft/base/shape.h"
 
 // From weft's row-major products to BLAS's column-major arguments.
-namespace weft::internal {
+namespace weft::kernels {
 
 // How BLAS reads one factor. Distances count elements.
 struct GemmFactor {
@@ -43,4 +43,4 @@ std::optional<GemmFactor> AsGemmFactor(const Shape& shape, const Dims& strides);
 // transposes in the other order, so `right` becomes A and `left` becomes B.
 GemmShape RowMajorGemm(DType dtype, const Shape& out, int64_t k, GemmFactor left, GemmFactor right);
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

@@ -2,8 +2,8 @@
 
 #include "weft/base/error.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 
 void FailDType(DType dtype) { Fail("this kernel does not take {} tensors", dtype); }
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

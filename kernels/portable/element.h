@@ -7,7 +7,7 @@
 #include "weft/base/dtype.h"
 #include "weft/base/scalar.h"
 
-// A function of a kernel's inner loop, for the host and the GPU.
+// Marks a function of a kernel's inner loop, which is compiled for the host and for the GPU.
 #ifdef __CUDACC__
 #define WEFT_INLINE __host__ __device__ __forceinline__
 #else
@@ -22,7 +22,7 @@
 #endif
 
 // Element types and the conversions between them.
-namespace weft::internal {
+namespace weft::kernels {
 
 template <typename T>
 inline constexpr bool kIsHalf = std::is_same_v<T, BFloat16> || std::is_same_v<T, Float16>;
@@ -63,7 +63,7 @@ WEFT_INLINE T Round(Wide<T> x) {
     return T(x);
 }
 
-// -inf and inf, or the ends of an integer's range.
+// These return -inf and inf for a float, and the ends of the range for an integer.
 template <typename W>
 WEFT_INLINE constexpr W Lowest() {
   if constexpr (kIsFloat<W>) {
@@ -109,16 +109,16 @@ WEFT_INLINE constexpr I CeilDiv(I a, std::type_identity_t<I> b) {
   return (a + b - 1) / b;
 }
 
-// By value, unlike std::min, so that device code may pass a constant.
+// Unlike std::min, this takes its arguments by value, so that device code may pass a constant.
 template <typename I>
 WEFT_INLINE constexpr I Least(I a, std::type_identity_t<I> b) {
   return b < a ? b : a;
 }
 
-// For a dtype that kernels.h does not allow there.
+// Throws the error for a dtype that a kernel does not take.
 [[noreturn]] void FailDType(DType dtype);
 
-// VisitDType for floats only, and for all but bool.
+// These are like VisitDType, but VisitFloat takes only floats and VisitNumber takes all but bool.
 template <typename Fn>
 void VisitFloat(DType dtype, const Fn& fn) {
   VisitDType(dtype, [&]<typename T>(T zero) {
@@ -151,4 +151,4 @@ void VisitBits(DType dtype, const Fn& fn) {
   }
 }
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

@@ -12,7 +12,7 @@
 //   Scan(n, load, store)   calls store(i, load(0) + ... + load(i))
 //   Sync()                 makes what one ForEach wrote visible to the next
 //   kVectors               whether a thread should move 16 bytes at a time
-namespace weft::internal {
+namespace weft::kernels {
 
 struct SerialGroup {
   static constexpr bool kVectors = false;
@@ -22,7 +22,7 @@ struct SerialGroup {
     for (I i = 0; i < n; ++i) fn(i);
   }
 
-  // In three levels, so that rounding errors do not pile up along a long row.
+  // It adds in three levels, so that rounding errors do not pile up along a long row.
   template <typename Reducer, typename Fn>
   WEFT_INLINE typename Reducer::State Fold(int64_t n, const Reducer& reducer, const Fn& fn) const {
     constexpr int64_t kFan = 64;
@@ -87,7 +87,7 @@ WEFT_INLINE bool IsWholePacket(const T* first, int64_t stride, int count) {
          reinterpret_cast<uintptr_t>(first) % (sizeof(T) * kWidth) == 0;
 }
 
-// Elements [first, first + count) of a line, and then zeros.
+// Returns elements [first, first + count) of a line, padded with zeros.
 template <int kWidth, typename T>
 WEFT_INLINE Packet<std::remove_const_t<T>, kWidth> Load(Line<T> line, int64_t first, int count) {
   using Result = Packet<std::remove_const_t<T>, kWidth>;
@@ -116,7 +116,7 @@ WEFT_INLINE void Store(const Packet<T, kWidth>& packet, Line<T> line, int64_t fi
   }
 }
 
-// How many of a line's n elements are in the packet that starts at `first`.
+// Returns how many of a line's n elements are in the packet that starts at `first`.
 template <int kWidth>
 WEFT_INLINE int PacketCount(int64_t first, int64_t n) {
   return kWidth == 1 ? 1 : static_cast<int>(Least(n - first, kWidth));
@@ -139,7 +139,7 @@ WEFT_INLINE Packet<Out, kWidth> MapPacket(int64_t first, const Fn& fn,
   return out;
 }
 
-// out[i] = fn(i, in[i]...). `fn` may also be called past the end, on zeros.
+// Sets out[i] = fn(i, in[i]...). `fn` may also be called past the end, on zeros.
 template <typename Group, typename Out, typename Fn, typename... In>
 WEFT_INLINE void MapLine(const Group& group, int64_t n, Line<Out> out, const Fn& fn,
                          Line<In>... in) {
@@ -165,7 +165,7 @@ WEFT_INLINE typename Reducer::State FoldPacket(int64_t first, int count, const R
   return state;
 }
 
-// The reduction of fn(i, in[i]...).
+// Gives every thread of the group the reduction of fn(i, in[i]...).
 template <typename Group, typename Reducer, typename Fn, typename... In>
 WEFT_INLINE typename Reducer::State FoldLine(const Group& group, int64_t n, const Reducer& reducer,
                                              const Fn& fn, Line<In>... in) {
@@ -181,4 +181,4 @@ WEFT_INLINE typename Reducer::State FoldLine(const Group& group, int64_t n, cons
   }
 }
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

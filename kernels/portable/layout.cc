@@ -1,6 +1,6 @@
 #include "weft/kernels/portable/layout.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 namespace {
 
 // `strides_of(dim)` gives every operand's stride along a dim of `shape`.
@@ -49,4 +49,4 @@ Layout MakeLayout(const Shape& shape, const Dims& strides) {
   return Merge(shape, [&](int dim) { return Offsets{{contiguous[dim], strides[dim]}}; });
 }
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

@@ -5,7 +5,7 @@
 #include "weft/kernels/portable/element.h"
 #include "weft/kernels/tensor.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 
 inline constexpr int kMaxOperands = 4;
 
@@ -22,7 +22,7 @@ struct Layout {
   int64_t sizes[kMaxDims];
   Offsets strides[kMaxDims];
 
-  // Of element `column` of line `line`, for the first kOperands operands.
+  // Returns the offsets of element `column` of line `line` in the first kOperands operands.
   template <int kOperands>
   WEFT_INLINE Offsets Locate(int64_t line, int64_t column) const {
     Offsets at = {};
@@ -37,10 +37,10 @@ struct Layout {
   }
 };
 
-// The operands broadcast to the shape of the first.
+// Returns the layout of operands that broadcast to the shape of the first.
 Layout MakeLayout(std::initializer_list<const Tensor*> operands);
 
-// A contiguous tensor of `shape`, and a second operand with these strides.
+// Returns the layout of a contiguous tensor of `shape` and of a second operand with these strides.
 Layout MakeLayout(const Shape& shape, const Dims& strides);
 
 // A layout cut into pieces of at most `width` elements of one line.
@@ -67,4 +67,4 @@ struct Pieces {
   int64_t width, per_line, count;
 };
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

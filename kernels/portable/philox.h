@@ -7,7 +7,7 @@
 
 // Random numbers. Position p of the stream `key` is word p % 4 of the Philox4x32-10 block whose
 // counter is {low(p / 4), high(p / 4), 0, 0} and whose key is {low(key), high(key)}.
-namespace weft::internal {
+namespace weft::kernels {
 
 inline constexpr int kPhiloxRounds = 10;
 inline constexpr uint32_t kPhiloxMultiplier0 = 0xD2511F53U;
@@ -53,8 +53,8 @@ class PhiloxStream {
     return block_[static_cast<int>(position % 4)];
   }
 
-  // In [0, 1). A float has the word's top 24 bits. A double has all 32, and then the top 21 of the
-  // same word of the block whose third counter word is 1.
+  // Returns a number in [0, 1). A float has the word's top 24 bits. A double has all 32, and then
+  // the top 21 of the same word of the block whose third counter word is 1.
   template <typename W>
   WEFT_INLINE W Uniform(uint64_t position) {
     const uint32_t word = Word(position);
@@ -85,4 +85,4 @@ class PhiloxStream {
   PhiloxBlock block_ = {};
 };
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

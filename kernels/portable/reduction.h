@@ -5,12 +5,12 @@
 #include "weft/kernels/portable/group.h"
 #include "weft/kernels/tensor.h"
 
-// Reductions along the middle dim of [outer, n, inner]. A Reduction has
+// Reductions along the middle dim of [outer, n, inner]. A Reduction is a struct with these members:
 //
-//   reducer                 see scalar_math.h
-//   Fold(group, segment)    the state of one segment
-//   Finish(output, state)   which writes an answer
-namespace weft::internal {
+//   reducer                 combines two states (see scalar_math.h)
+//   Fold(group, segment)    returns the state of one segment
+//   Finish(output, state)   writes one result
+namespace weft::kernels {
 
 struct Middle {
   int64_t outer, n, inner;
@@ -26,7 +26,7 @@ struct Segment {
 template <typename Reduction>
 using StateOf = typename decltype(Reduction::reducer)::State;
 
-// Row (outer, segment, inner) folds one segment.
+// Folds one segment for each row. The rows are numbered as [outer, segment, inner].
 template <typename Reduction>
 struct FoldSegments {
   Reduction reduction;
@@ -79,23 +79,23 @@ inline int64_t SegmentLength(const Middle& shape) {
   return CeilDiv(std::max<int64_t>(shape.n, 1), shortest * kMostSegments) * shortest;
 }
 
-template <typename Launcher, typename Reduction>
-void LaunchReduction(Launcher& launcher, const Middle& shape, const Reduction& reduction) {
+template <typename Loops, typename Reduction>
+void LaunchReduction(Loops& loops, const Middle& shape, const Reduction& reduction) {
   const int64_t outputs = shape.outer * shape.inner;
   const int64_t length = SegmentLength(shape);
   const int64_t segments = std::max<int64_t>(CeilDiv(shape.n, length), 1);
   const auto states =
-      launcher.template Scratch<StateOf<Reduction>>(segments == 1 ? 0 : outputs * segments);
+      loops.template Scratch<StateOf<Reduction>>(segments == 1 ? 0 : outputs * segments);
   const FoldSegments<Reduction> fold = {reduction, shape, segments, length, states.get()};
   if (shape.inner == 1) {
-    launcher.Rows(outputs * segments, Least(shape.n, length), fold);
+    loops.Rows(outputs * segments, Least(shape.n, length), fold);
   } else {
-    launcher.ForEach(outputs * segments, Least(shape.n, length),
-                     RowPerThread<FoldSegments<Reduction>>{fold});
+    loops.ForEach(outputs * segments, Least(shape.n, length),
+                  RowPerThread<FoldSegments<Reduction>>{fold});
   }
   if (segments > 1) {
-    launcher.Rows(outputs, segments, FoldStates<Reduction>{reduction, segments, states.get()});
+    loops.Rows(outputs, segments, FoldStates<Reduction>{reduction, segments, states.get()});
   }
 }
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

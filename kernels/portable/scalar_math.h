@@ -7,7 +7,7 @@
 #include "weft/kernels/portable/element.h"
 
 // What each element-wise function means, on Wide values.
-namespace weft::internal {
+namespace weft::kernels {
 
 // Integers wrap around, which only unsigned arithmetic may do.
 template <typename W>
@@ -210,4 +210,4 @@ struct LogSumExpReducer {
   }
 };
 
-}  // namespace weft::internal
+}  // namespace weft::kernels

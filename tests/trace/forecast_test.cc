@@ -77,13 +77,14 @@ TEST_CASE("a cluster file's missing, unknown or absurd key is named") {
 
 TEST_CASE("a kernel takes the longer of its arithmetic and its memory traffic") {
   Cluster cluster = Toy();
-  CHECK(internal::KernelSeconds(cluster, "matmul", {.flops = 5000, .bytes = 200}) == 5);
-  CHECK(internal::KernelSeconds(cluster, "matmul", {.flops = 5000, .bytes = 700}) == 7);
+  CHECK(internal::KernelSeconds(cluster, {.flops = 5000, .bytes = 200}) == 5);
+  CHECK(internal::KernelSeconds(cluster, {.flops = 5000, .bytes = 700}) == 7);
   cluster.launch_seconds = 1;
   cluster.matmul_flops[DType::kF32] = 500;
   cluster.attention_flops[DType::kF32] = 250;
-  CHECK(internal::KernelSeconds(cluster, "matmul", {.flops = 5000}) == 11);
-  CHECK(internal::KernelSeconds(cluster, "attention_grad", {.flops = 5000}) == 21);
+  CHECK(internal::KernelSeconds(cluster, {.flops = 5000}) == 11);
+  CHECK(internal::KernelSeconds(cluster, {.rate = kernels::RateClass::kAttention, .flops = 5000}) ==
+        21);
 }
 
 TEST_CASE("a collective's time follows which nodes its ranks are on") {

@@ -8,7 +8,7 @@
 #include "weft/comm/launch.h"
 #include "weft/comm/mpi/mpi_api.h"
 #include "weft/comm/stopwatch.h"
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/builtin/copy.h"
 
 namespace weft::bench {
 namespace {
@@ -77,7 +77,7 @@ std::vector<CollectiveTime> TimeCollectives(World& world) {
         {"reducescatter",
          [&] { all.Run({.kind = kReduceScatter, .sends = parts, .receives = {&rows, 1}}); }},
         {"alltoall", [&] { all.Run({.kind = kAllToAll, .sends = sends, .receives = receives}); }},
-        {"copy", [&] { device.kernels().Copy(rows, copy); }},
+        {"copy", [&] { device.Run(kernels::Copy{rows, copy}); }},
     };
     if (ThisProcess().launched && device.kind() == DeviceKind::kCpu) {
       jobs.emplace_back("mpi_allreduce", [&] {

@@ -11,7 +11,7 @@
 #include "weft/dtensor/ops/ops.h"
 #include "weft/dtensor/optim/optimizer.h"
 #include "weft/dtensor/plan/plan_cache.h"
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/builtin/binary.h"
 
 namespace weft::bench {
 namespace {
@@ -74,8 +74,8 @@ std::vector<Workload> DispatchWorkloads(World& world) {
       Repeat("add_ns", 1e9, device, [a, b] { Add(a, b); }),
       Repeat("local_add_ns", 1e9, device,
              [x = a.local(), y = b.local(), &device] {
-               device.kernels().Binary(internal::BinaryFn::kAdd, x, y,
-                                       Tensor::Empty(device, x.shape(), x.dtype()));
+               device.Run(kernels::Binary{kernels::BinaryFn::kAdd, x, y,
+                                          Tensor::Empty(device, x.shape(), x.dtype())});
              }),
       Repeat("matmul_ns", 1e9, device, [a, whole] { Matmul(a, whole); }),
       Misses(world, mesh),

@@ -8,9 +8,16 @@
 #include <functional>
 
 #include "weft/base/error.h"
+#include "weft/kernels/builtin/binary.h"
+#include "weft/kernels/builtin/copy_all.h"
+#include "weft/kernels/builtin/matmul.h"
+#include "weft/kernels/builtin/norm.h"
+#include "weft/kernels/builtin/optimizers.h"
+#include "weft/kernels/builtin/random.h"
+#include "weft/kernels/builtin/softmax.h"
+#include "weft/kernels/builtin/unary.h"
 #include "weft/kernels/cuda/blas.h"
 #include "weft/kernels/cuda_device.h"
-#include "weft/kernels/kernels.h"
 
 namespace weft {
 namespace {
@@ -25,12 +32,12 @@ class Bench {
  public:
   explicit Bench(benchmark::State& state) : state_(state), gpu_(MakeCudaDevice()) {}
 
-  internal::Kernels* operator->() { return &gpu_->kernels(); }
+  void Run(const KernelCall& call) { gpu_->Run(call); }
   cudaStream_t stream() { return static_cast<cudaStream_t>(gpu_->native(Stream::kCompute)); }
 
   Tensor Random(const Shape& shape, DType dtype) {
     Tensor x = Tensor::Empty(*gpu_, shape, dtype);
-    gpu_->kernels().Random(internal::Distribution::kUniform, {++seed_, 0, x.strides()}, x);
+    gpu_->Run(kernels::Random{kernels::Distribution::kUniform, {++seed_, 0, x.strides()}, x});
     return x;
   }
 
@@ -82,9 +89,9 @@ void Product(benchmark::State& state) {
   const Tensor a = bench.Random({n, n}, DType::kBF16);
   const Tensor b = bench.Random({n, n}, DType::kBF16);
   const Tensor c = bench.Random({n, n}, DType::kBF16);
-  const Tensor workspace = bench.Random({internal::Blas::kWorkspaceBytes / 4}, DType::kF32);
+  const Tensor workspace = bench.Random({kernels::Blas::kWorkspaceBytes / 4}, DType::kF32);
 
-  const auto lt = internal::CublasLt::Load();
+  const auto lt = kernels::CublasLt::Load();
   const auto check = [&](cublasStatus_t status) { lt.Check(status, "the cuBLASLt baseline"); };
   cublasLtHandle_t handle = nullptr;
   cublasLtMatmulDesc_t operation = nullptr;
@@ -105,7 +112,7 @@ void Product(benchmark::State& state) {
 
   const float one = 1;
   const float zero = 0;
-  bench.Compare([&] { bench->Matmul(a, b, {}, c); },
+  bench.Compare([&] { bench.Run(kernels::Matmul{a, b, {}, c}); },
                 [&] {
                   check(lt.matmul(handle, operation, &one, b.data(), square, a.data(), square,
                                   &zero, c.data(), square, c.data(), square, &best.algo,
@@ -123,7 +130,8 @@ void Add(benchmark::State& state, DType dtype) {
   const Tensor a = bench.Random({kRows, kColumns}, dtype);
   const Tensor b = bench.Random(a.shape(), dtype);
   const Tensor out = bench.Random(a.shape(), dtype);
-  bench.CompareWithCopy(3 * a.bytes(), [&] { bench->Binary(internal::BinaryFn::kAdd, a, b, out); });
+  bench.CompareWithCopy(3 * a.bytes(),
+                        [&] { bench.Run(kernels::Binary{kernels::BinaryFn::kAdd, a, b, out}); });
 }
 
 // A kernel that reads one matrix and writes another.
@@ -136,30 +144,32 @@ void InToOut(benchmark::State& state, DType dtype,
 }
 
 void Gelu(Bench& bench, const Tensor& x, const Tensor& out) {
-  bench->Unary(internal::UnaryFn::kGeluTanh, x, out);
+  bench.Run(kernels::Unary{kernels::UnaryFn::kGeluTanh, x, out});
 }
 
 void LayerNorm(Bench& bench, const Tensor& x, const Tensor& out) {
   const auto row = [&](int64_t i) { return x.Narrow(0, i, 1).Reshape({kColumns}); };
-  bench->Norm({.epsilon = 1e-5}, x, row(0), row(1), out);
+  bench.Run(kernels::Norm{{.epsilon = 1e-5}, x, row(0), row(1), out});
 }
 
-void Softmax(Bench& bench, const Tensor& x, const Tensor& out) { bench->Softmax(x, false, out); }
+void Softmax(Bench& bench, const Tensor& x, const Tensor& out) {
+  bench.Run(kernels::Softmax{x, false, out});
+}
 
 // Each of eight peers gets a band of columns.
 void Pack(Bench& bench, const Tensor& x, const Tensor& out) {
   constexpr int64_t kBand = kColumns / 8;
   const Tensor packed = out.Reshape({8 * kRows, kBand});
-  std::vector<internal::CopyPair> copies;
+  std::vector<kernels::CopyPair> copies;
   for (int peer = 0; peer < 8; ++peer) {
     copies.push_back({x.Narrow(1, peer * kBand, kBand), packed.Narrow(0, peer * kRows, kRows)});
   }
-  bench->CopyAll(copies);
+  bench.Run(kernels::CopyAll{copies});
 }
 
 void Adam(benchmark::State& state, DType dtype) {
   Bench bench(state);
-  std::vector<internal::UpdateSlot> slots;
+  std::vector<kernels::UpdateSlot> slots;
   int64_t bytes = 0;
   for (int i = 0; i < 128; ++i) {
     const Shape shape = {i % 2 == 0 ? int64_t{1} << 21 : kColumns};
@@ -167,7 +177,8 @@ void Adam(benchmark::State& state, DType dtype) {
                      bench.Random(shape, DType::kF32), bench.Random(shape, DType::kF32), 0.1});
     bytes += 3 * slots.back().parameter.bytes() + 4 * slots.back().first.bytes();
   }
-  bench.CompareWithCopy(bytes, [&] { bench->AdamW({1e-3, 0.9, 0.999, 1e-8, 1, 1}, slots, {}); });
+  bench.CompareWithCopy(
+      bytes, [&] { bench.Run(kernels::AdamW{{1e-3, 0.9, 0.999, 1e-8, 1, 1}, slots, {}}); });
 }
 
 void RegisterAll() {

@@ -15,7 +15,7 @@
 #include "weft/dtensor/optim/optimizer.h"
 #include "weft/dtensor/plan/route.h"
 #include "weft/io/file.h"
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/builtin/matmul.h"
 #include "weft/tools/bench/dispatch.h"
 
 namespace weft::bench {
@@ -133,11 +133,11 @@ void StepProducts(benchmark::State& state) {
     add(1536, 768, 12);
     add(768, 25129, 1);
     return [&world, layers] {
-      internal::Kernels& kernels = world.device().kernels();
+      Device& device = world.device();
       for (const auto& [x, weight, y, dx, dweight] : layers) {
-        kernels.Matmul(x, weight, {}, y);
-        kernels.Matmul(y, weight.Transpose(0, 1), {}, dx);
-        kernels.Matmul(x.Transpose(0, 1), y, {}, dweight);
+        device.Run(kernels::Matmul{x, weight, {}, y});
+        device.Run(kernels::Matmul{y, weight.Transpose(0, 1), {}, dx});
+        device.Run(kernels::Matmul{x.Transpose(0, 1), y, {}, dweight});
       }
       world.all().Barrier();
     };

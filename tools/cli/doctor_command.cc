@@ -7,8 +7,8 @@
 #include "weft/comm/mpi/launch_processes.h"
 #include "weft/comm/nccl/nccl_api.h"
 #include "weft/io/json.h"
+#include "weft/kernels/builtin/matmul.h"
 #include "weft/kernels/cuda_device.h"
-#include "weft/kernels/kernels.h"
 #include "weft/tools/cli/commands.h"
 #include "weft/tools/cli/table.h"
 #include "weft/tools/cli/version.h"
@@ -33,7 +33,7 @@ void ExpectValues(const Tensor& tensor, const std::vector<float>& expected, std:
 void TestProduct(Device& device) {
   const Tensor a = Tensor::FromVector<float>(device, {1, 2, 3, 4}, {2, 2});
   const Tensor square = Tensor::Empty(device, {2, 2}, DType::kF32);
-  device.kernels().Matmul(a, a, {}, square);
+  device.Run(kernels::Matmul{a, a, {}, square});
   ExpectValues(square, {7, 10, 15, 22}, "a matrix product");
 }
 

@@ -7,7 +7,8 @@
 #include "weft/base/text.h"
 #include "weft/dtensor/dtensor.h"
 #include "weft/dtensor/plan/route.h"
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/builtin/binary.h"
+#include "weft/kernels/builtin/fill.h"
 #include "weft/tools/cli/commands.h"
 #include "weft/tools/cli/layout_picture.h"
 #include "weft/tools/cli/run_options.h"
@@ -99,7 +100,7 @@ Tensor SourceShard(const Spec& spec, World& world) {
     const Placement& placement = spec.placement(axis);
     if (!placement.is_partial()) continue;
     const int64_t at = coordinate[axis], last = spec.mesh().size(axis) - 1;
-    if (placement.op() == ReduceOp::kSum && at > 0) host.kernels().Fill(0, shard);
+    if (placement.op() == ReduceOp::kSum && at > 0) host.Run(kernels::Fill{0, shard});
     if (IsLinear(placement.op())) {
       offset += (at == last) - (at == 0);
     } else if (at != last) {
@@ -107,7 +108,7 @@ Tensor SourceShard(const Spec& spec, World& world) {
     }
   }
   if (offset != 0)
-    host.kernels().BinaryScalar(internal::BinaryFn::kAdd, shard, offset, false, shard);
+    host.Run(kernels::BinaryScalar{kernels::BinaryFn::kAdd, shard, offset, false, shard});
   return shard;
 }
 

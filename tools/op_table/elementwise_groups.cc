@@ -7,7 +7,7 @@
 namespace weft::op_table {
 namespace {
 
-using internal::Distribution;
+using kernels::Distribution;
 
 // The operand that is either input `i` or the number under `key`, if there is one.
 std::optional<Operand> FindOperand(Inputs in, size_t i, const Settings& s, std::string_view key) {

@@ -14,7 +14,7 @@ namespace weft::op_table {
 namespace {
 
 using internal::Context;
-using internal::Distribution;
+using kernels::Distribution;
 
 DTensor DrawReals(World& world, const Spec& spec, Distribution distribution) {
   return internal::Draw(world, spec.Reduced().With(DType::kF64), distribution);

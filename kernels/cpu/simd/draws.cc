@@ -12,7 +12,7 @@
 #include "weft/kernels/portable/philox.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace weft::internal::simd::HWY_NAMESPACE {
+namespace weft::kernels::simd::HWY_NAMESPACE {
 namespace {
 
 using Words = hn::Vec<decltype(kWords)>;
@@ -106,14 +106,14 @@ const Draws* Table() {
 }
 
 }  // namespace
-}  // namespace weft::internal::simd::HWY_NAMESPACE
+}  // namespace weft::kernels::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace weft::internal::simd {
+namespace weft::kernels::simd {
 
 HWY_EXPORT(Table);
 const Draws& BestDraws() { return *HWY_DYNAMIC_DISPATCH(Table)(); }
 
-}  // namespace weft::internal::simd
+}  // namespace weft::kernels::simd
 #endif

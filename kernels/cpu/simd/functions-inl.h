@@ -15,7 +15,7 @@
 #include "weft/kernels/cpu/simd/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace weft::internal::simd::HWY_NAMESPACE {
+namespace weft::kernels::simd::HWY_NAMESPACE {
 
 HWY_INLINE V KeepNaN(V x, V result) { return hn::IfThenElse(hn::IsNaN(x), x, result); }
 
@@ -117,7 +117,7 @@ HWY_INLINE V IsAtMost(V a, V b) { return hn::IfThenElseZero(hn::Le(a, b), Splat(
 HWY_INLINE V IsGreater(V a, V b) { return IsLess(b, a); }
 HWY_INLINE V IsAtLeast(V a, V b) { return IsAtMost(b, a); }
 
-}  // namespace weft::internal::simd::HWY_NAMESPACE
+}  // namespace weft::kernels::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

@@ -9,7 +9,7 @@
 #include "weft/kernels/cpu/simd/functions-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace weft::internal::simd::HWY_NAMESPACE {
+namespace weft::kernels::simd::HWY_NAMESPACE {
 namespace {
 
 void FillLoop(float value, float* out, int64_t n) {
@@ -172,14 +172,14 @@ const Maps* Table() {
 }
 
 }  // namespace
-}  // namespace weft::internal::simd::HWY_NAMESPACE
+}  // namespace weft::kernels::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace weft::internal::simd {
+namespace weft::kernels::simd {
 
 HWY_EXPORT(Table);
 const Maps& BestMaps() { return *HWY_DYNAMIC_DISPATCH(Table)(); }
 
-}  // namespace weft::internal::simd
+}  // namespace weft::kernels::simd
 #endif

@@ -9,7 +9,7 @@
 #include "weft/kernels/cpu/simd/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace weft::internal::simd::HWY_NAMESPACE {
+namespace weft::kernels::simd::HWY_NAMESPACE {
 namespace {
 
 // A tile of c lives in registers: up to 6 rows of this many vectors, with room left for b.
@@ -259,14 +259,14 @@ const Products* Table() {
 }
 
 }  // namespace
-}  // namespace weft::internal::simd::HWY_NAMESPACE
+}  // namespace weft::kernels::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace weft::internal::simd {
+namespace weft::kernels::simd {
 
 HWY_EXPORT(Table);
 const Products& BestProducts() { return *HWY_DYNAMIC_DISPATCH(Table)(); }
 
-}  // namespace weft::internal::simd
+}  // namespace weft::kernels::simd
 #endif

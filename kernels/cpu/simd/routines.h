@@ -9,7 +9,7 @@
 // Vector loops over contiguous arrays. Each is compiled for several instruction sets, and the
 // functions here return the best that the processor has. Arrays need no alignment, and an output
 // may be an input. An element's result does not depend on its position or on the length.
-namespace weft::internal::simd {
+namespace weft::kernels::simd {
 
 using UnaryLoop = void (*)(const float* x, float* out, int64_t n);
 using BinaryLoop = void (*)(const float* a, const float* b, float* out, int64_t n);
@@ -65,7 +65,7 @@ struct Rows {
                          int64_t n);
   // out = a + b * scale.
   void (*add_scaled)(const float* a, const float* b, float scale, float* out, int64_t n);
-  // Keys that ascend in the order of Kernels::Sort, with the position in their low 32 bits.
+  // Keys that ascend in the order of Sort, with the position in their low 32 bits.
   void (*sort_keys)(const float* x, bool descending, uint64_t* keys, int64_t n);
 };
 const Rows& BestRows();
@@ -118,4 +118,4 @@ struct Products {
 };
 const Products& BestProducts();
 
-}  // namespace weft::internal::simd
+}  // namespace weft::kernels::simd

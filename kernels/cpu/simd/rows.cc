@@ -9,7 +9,7 @@
 #include "weft/kernels/cpu/simd/functions-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace weft::internal::simd::HWY_NAMESPACE {
+namespace weft::kernels::simd::HWY_NAMESPACE {
 namespace {
 
 // Folds term(i, step) over n elements with kFold, in four independent chains.
@@ -147,14 +147,14 @@ const Rows* Table() {
 }
 
 }  // namespace
-}  // namespace weft::internal::simd::HWY_NAMESPACE
+}  // namespace weft::kernels::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace weft::internal::simd {
+namespace weft::kernels::simd {
 
 HWY_EXPORT(Table);
 const Rows& BestRows() { return *HWY_DYNAMIC_DISPATCH(Table)(); }
 
-}  // namespace weft::internal::simd
+}  // namespace weft::kernels::simd
 #endif

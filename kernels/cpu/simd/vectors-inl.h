@@ -14,7 +14,7 @@
 #include "weft/base/half.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace weft::internal::simd::HWY_NAMESPACE {
+namespace weft::kernels::simd::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
@@ -96,7 +96,7 @@ HWY_INLINE void Put(Step step, V value, float* to) {
   step.Store(kFloats, value, to);
 }
 
-}  // namespace weft::internal::simd::HWY_NAMESPACE
+}  // namespace weft::kernels::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/builtin/copy.h"
 #include "weft/tests/support/expect.h"
 
 namespace weft::testing {
@@ -31,7 +31,7 @@ Tensor Sample(Device& device, const Shape& shape, DType dtype, const Values& val
   std::vector<double> elements(shape.product());
   for (size_t i = 0; i < elements.size(); ++i) elements[i] = values(i);
   Tensor tensor = Blank(device, shape, dtype, layout);
-  device.kernels().Copy(Tensor::FromVector(device, elements, shape), tensor);
+  device.Run(kernels::Copy{Tensor::FromVector(device, elements, shape), tensor});
   return tensor;
 }
 

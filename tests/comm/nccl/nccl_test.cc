@@ -3,8 +3,8 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "weft/comm/threads/launch_threads.h"
+#include "weft/kernels/builtin/fill.h"
 #include "weft/kernels/cuda_device.h"
-#include "weft/kernels/kernels.h"
 #include "weft/tests/comm/conformance/faults.h"
 #include "weft/tests/comm/conformance/samples.h"
 #include "weft/tests/comm/conformance/suite.h"
@@ -76,7 +76,7 @@ TEST_CASE("a view larger than the staging limit goes in rounds") {
     const auto filled = [&](int value) {
       Tensor tensor = Blank(world.device(), shape, DType::kF32, Layout::kGapped);
       for (int row = 0; row < 3; ++row)
-        world.device().kernels().Fill(value + row, tensor.Narrow(0, row, 1));
+        world.device().Run(kernels::Fill{value + row, tensor.Narrow(0, row, 1)});
       return tensor;
     };
     const Tensor sends[] = {filled(10 * world.rank()), filled(10 * world.rank())};
@@ -117,7 +117,7 @@ TEST_CASE("the checker catches programs that break NCCL's rules") {
   const auto write_before_wait = [](World& world) {
     const Tensor x = Blank(world.device(), {4}, DType::kF32);
     const Work sum = world.all().Start({.kind = kAllReduce, .sends = {&x, 1}, .receives = {&x, 1}});
-    world.device().kernels().Fill(0, x);
+    world.device().Run(kernels::Fill{0, x});
   };
   CHECK_THROWS_WITH(LaunchOnNcclChecker({.ranks = 2}, write_before_wait),
                     ContainsSubstring("input of ncclAllReduce changed"));

@@ -52,11 +52,13 @@ class CheckedRank final : public Device {
 
   DeviceKind kind() const override { return cpu_->kind(); }
   int ordinal() const override { return 0; }
-  internal::Kernels& kernels() override {
+  void Run(const KernelCall& call) override {
     follows_compute = false;
-    return cpu_->kernels();
+    cpu_->Run(call);
   }
-  internal::Storage* Allocate(int64_t bytes) override { return cpu_->Allocate(bytes); }
+  internal::Storage* Allocate(int64_t bytes) override {
+    return internal::AllocateStorage(*cpu_, bytes);
+  }
   MemoryStats memory() const override { return cpu_->memory(); }
   void ResetPeak() override { cpu_->ResetPeak(); }
   void Upload(const void* host, void* device, int64_t bytes) override {

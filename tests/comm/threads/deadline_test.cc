@@ -19,7 +19,7 @@ class SuspendedDevice final : public Device {
 
   DeviceKind kind() const override { return DeviceKind::kCuda; }
   int ordinal() const override { return 0; }
-  internal::Kernels& kernels() override { std::abort(); }
+  void Run(const KernelCall&) override { std::abort(); }
   internal::Storage* Allocate(int64_t) override { return nullptr; }
   MemoryStats memory() const override { return {}; }
   void ResetPeak() override {}

@@ -2,7 +2,7 @@
 
 #include "weft/comm/dry_run.h"
 #include "weft/comm/launch.h"
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/builtin/matmul.h"
 #include "weft/tests/support/expect.h"
 
 namespace weft {
@@ -15,7 +15,7 @@ void Program(World& world) {
   const TraceSpan span(world.tracer(), "layer");
   const Tensor a = Tensor::Full(world.device(), {2, 3}, 1, DType::kF32);
   const Tensor product = Tensor::Empty(world.device(), {2, 2}, DType::kF32);
-  a.device().kernels().Matmul(a, a.Transpose(0, 1), {}, product);
+  a.device().Run(kernels::Matmul{a, a.Transpose(0, 1), {}, product});
   world.all().AllReduce(product);
 }
 

@@ -7,7 +7,7 @@
 namespace weft::testing {
 namespace {
 
-using internal::kWarpSize;
+using kernels::kWarpSize;
 
 constexpr size_t kStackBytes = 64 << 10;
 constexpr int kGuardBytes = 4096;
@@ -30,7 +30,7 @@ void EmulatedThread::ShareInWarp(const void* own, void* all, size_t size) const 
   block_.Pause(lane_, EmulatedBlock::State::kAtWarpStep);
 }
 
-void EmulatedBlock::Run(const internal::Grid& grid, int number, bool uses_barriers,
+void EmulatedBlock::Run(const kernels::Grid& grid, int number, bool uses_barriers,
                         Program program) {
   ABSL_CHECK(grid.threads > 0 && grid.threads % kWarpSize == 0);
   ABSL_CHECK(grid.threads <= std::ssize(lanes_));

@@ -7,7 +7,7 @@
 #include <memory>
 #include <vector>
 
-#include "weft/kernels/grid/grid_launcher.h"
+#include "weft/kernels/grid/grid_loops.h"
 
 namespace weft::testing {
 
@@ -32,11 +32,11 @@ class EmulatedThread {
   // A tree, as shuffles make. Other threads than a warp's first get garbage, as they do on a GPU.
   template <typename T, typename Fn>
   T WarpReduce(T value, const Fn& fn) const {
-    T values[internal::kWarpSize];
+    T values[kernels::kWarpSize];
     ShareInWarp(&value, values, sizeof(T));
-    if (lane_ % internal::kWarpSize != 0) return value;
-    for (int step = 1; step < internal::kWarpSize; step *= 2) {
-      for (int i = 0; i < internal::kWarpSize; i += 2 * step) {
+    if (lane_ % kernels::kWarpSize != 0) return value;
+    for (int step = 1; step < kernels::kWarpSize; step *= 2) {
+      for (int i = 0; i < kernels::kWarpSize; i += 2 * step) {
         values[i] = fn(values[i], values[i + step]);
       }
     }
@@ -45,10 +45,10 @@ class EmulatedThread {
 
   template <typename T>
   T WarpSum(T value) const {
-    T values[internal::kWarpSize];
+    T values[kernels::kWarpSize];
     ShareInWarp(&value, values, sizeof(T));
     T sum = 0;
-    for (int i = 0; i <= lane_ % internal::kWarpSize; ++i) sum += values[i];
+    for (int i = 0; i <= lane_ % kernels::kWarpSize; ++i) sum += values[i];
     return sum;
   }
 
@@ -68,7 +68,7 @@ class EmulatedBlock {
  public:
   using Program = absl::FunctionRef<void(const EmulatedThread&)>;
 
-  void Run(const internal::Grid& grid, int number, bool uses_barriers, Program program);
+  void Run(const kernels::Grid& grid, int number, bool uses_barriers, Program program);
 
  private:
   friend class EmulatedThread;
@@ -91,15 +91,15 @@ class EmulatedBlock {
   // The i-th of n to run.
   int InTurn(int i, int n) const { return falling_ ? n - 1 - i : i; }
 
-  internal::Grid grid_ = {};
+  kernels::Grid grid_ = {};
   int number_ = 0;
   bool falling_ = false;
   const Program* program_ = nullptr;
   int current_ = 0;
   ucontext_t scheduler_ = {};
-  std::vector<Lane> lanes_ = std::vector<Lane>(internal::kMaxWarps * internal::kWarpSize);
+  std::vector<Lane> lanes_ = std::vector<Lane>(kernels::kMaxWarps * kernels::kWarpSize);
   std::vector<std::byte> memory_;
-  alignas(16) std::byte slots_[internal::kMaxWarps * internal::kSlotBytes] = {};
+  alignas(16) std::byte slots_[kernels::kMaxWarps * kernels::kSlotBytes] = {};
 };
 
 }  // namespace weft::testing

@@ -1,3 +1,5 @@
+#include "weft/kernels/builtin/indexing.h"
+
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cmath>
 
@@ -18,7 +20,7 @@ const Case kCases[] = {{{1, 12, 1}, 0, 67}, {{2, 5, 19}, 4, 23}, {{3, 4, 2}, 8, 
 // Reads and adds, by one index for each position or for each element.
 void Check(Rig& rig, const Case& c, DType dtype, bool each_element) {
   CAPTURE(c.shard, each_element);
-  const internal::IndexRange range = {c.first, 12, "test"};
+  const kernels::IndexRange range = {c.first, 12, "test"};
   const Shape shape = c.shard.With(1, c.count);
   const int64_t inner = shape[2];
   const Input x = rig.Random(c.shard, dtype);
@@ -36,10 +38,12 @@ void Check(Rig& rig, const Case& c, DType dtype, bool each_element) {
   }
 
   const Tensor out = rig.Out(shape, dtype);
-  each_element ? rig->Gather(x, index, range, out) : rig->IndexSelect(x, index, range, out);
+  each_element ? rig.Run(kernels::Gather{x, index, range, out})
+               : rig.Run(kernels::IndexSelect{x, index, range, out});
   rig.ExpectExactly(out, read);
   if (dtype == DType::kBool) return;
-  each_element ? rig->ScatterAdd(source, index, range, x) : rig->IndexAdd(source, index, range, x);
+  each_element ? rig.Run(kernels::ScatterAdd{source, index, range, x})
+               : rig.Run(kernels::IndexAdd{source, index, range, x});
   rig.Expect(x, added, 4);
 }
 
@@ -56,23 +60,26 @@ TEST_CASE("an index outside the shard reads zero and adds nothing, and repeats a
 TEST_CASE("many 16-bit additions to one element are rounded once") {
   Rig rig = Rig::Each();
   const Input out = rig.Make({1, 1, 1}, DType::kBF16, {0});
-  rig->IndexAdd(rig.Make({1, 1024, 1}, DType::kBF16, Values(1024, 1)), rig.Indices({1024}, 1),
-                {0, 1, "test"}, out);
+  rig.Run(kernels::IndexAdd{rig.Make({1, 1024, 1}, DType::kBF16, Values(1024, 1)),
+                            rig.Indices({1024}, 1),
+                            {0, 1, "test"},
+                            out});
   rig.ExpectExactly(out, {1024});
 }
 
 TEST_CASE("the first bad index is named with its op and size, and the device stays usable") {
   Rig rig = Rig::Each();
-  const internal::IndexRange range = {0, 3, "lookup"};
+  const kernels::IndexRange range = {0, 3, "lookup"};
   const Input x = rig.Random({1, 3, 1}, DType::kF32);
   const Input other = rig.Random({1, 4, 1}, DType::kF32);
   for (const int bad : {-1, 3, 1000000}) {
     const Input index = rig.Make({4}, DType::kI64, {2, static_cast<double>(bad), 0, 77});
     const Tensor each = index.Reshape({1, 4, 1});
-    const std::function<void()> calls[] = {[&] { rig->IndexSelect(x, index, range, other); },
-                                           [&] { rig->IndexAdd(other, index, range, x); },
-                                           [&] { rig->Gather(x, each, range, other); },
-                                           [&] { rig->ScatterAdd(other, each, range, x); }};
+    const std::function<void()> calls[] = {
+        [&] { rig.Run(kernels::IndexSelect{x, index, range, other}); },
+        [&] { rig.Run(kernels::IndexAdd{other, index, range, x}); },
+        [&] { rig.Run(kernels::Gather{x, each, range, other}); },
+        [&] { rig.Run(kernels::ScatterAdd{other, each, range, x}); }};
     for (const auto& call : calls) {
       CHECK_THROWS_WITH((call(), rig.Synchronize()), "lookup: index " + std::to_string(bad) +
                                                          " is out of range for a dim of size 3");

@@ -2,13 +2,20 @@
 #include <numbers>
 
 #include "rig.h"
+#include "weft/kernels/builtin/binary.h"
+#include "weft/kernels/builtin/combine.h"
+#include "weft/kernels/builtin/copy.h"
+#include "weft/kernels/builtin/copy_all.h"
+#include "weft/kernels/builtin/fill.h"
+#include "weft/kernels/builtin/unary.h"
+#include "weft/kernels/builtin/where.h"
 
 namespace weft::testing {
 namespace {
 
-using internal::BinaryFn;
-using internal::ReduceFn;
-using internal::UnaryFn;
+using kernels::BinaryFn;
+using kernels::ReduceFn;
+using kernels::UnaryFn;
 
 double Cdf(double x) { return std::erfc(-x / std::sqrt(2.0)) / 2; }
 double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
@@ -87,15 +94,15 @@ std::vector<BinaryFn> FunctionsOf(DType dtype) {
   for (int i = 0; i <= static_cast<int>(BinaryFn::kGe); ++i) {
     const auto fn = static_cast<BinaryFn>(i);
     const bool for_all = fn <= (dtype == DType::kBool ? BinaryFn::kPow : BinaryFn::kMinimum);
-    if (IsFloat(dtype) || for_all || IsComparison(fn)) fns.push_back(fn);
+    if (IsFloat(dtype) || for_all || kernels::IsComparison(fn)) fns.push_back(fn);
   }
   return fns;
 }
 
 void CheckBinary(Rig& rig, BinaryFn fn, const Input& a, const Input& b) {
   CAPTURE(fn);
-  const Tensor out = rig.Out(a.shape(), IsComparison(fn) ? DType::kBool : a.dtype());
-  rig->Binary(fn, a, b, out);
+  const Tensor out = rig.Out(a.shape(), kernels::IsComparison(fn) ? DType::kBool : a.dtype());
+  rig.Run(kernels::Binary{fn, a, b, out});
   rig.Expect(out, Tabulate(a.elements(), [&](int64_t i) { return BinaryAnswer(fn, a[i], b[i]); }),
              IsGradient(fn) ? 4 : 0);
 }
@@ -113,7 +120,7 @@ TEST_CASE("every unary function agrees with its formula") {
       CAPTURE(c.fn);
       for (const Input& x : inputs) {
         const Tensor out = rig.Out(x.shape(), dtype);
-        rig->Unary(c.fn, x, out);
+        rig.Run(kernels::Unary{c.fn, x, out});
         rig.Expect(out, Tabulate(x.elements(), [&](int64_t i) { return c.expected(x[i]); }),
                    c.magnitude);
       }
@@ -148,12 +155,12 @@ TEST_CASE("a scalar may stand on either side, and is rounded only for a comparis
     for (const BinaryFn fn : FunctionsOf(dtype)) {
       for (const bool first : {false, true}) {
         CAPTURE(dtype, fn, first);
-        const double s = Rounded(number, IsComparison(fn) ? dtype : Widened(dtype));
+        const double s = Rounded(number, kernels::IsComparison(fn) ? dtype : Widened(dtype));
         const auto answer = [&](int64_t i) {
           return first ? BinaryAnswer(fn, s, x[i]) : BinaryAnswer(fn, x[i], s);
         };
-        const Tensor out = rig.Out({37}, IsComparison(fn) ? DType::kBool : dtype);
-        rig->BinaryScalar(fn, x, scalar, first, out);
+        const Tensor out = rig.Out({37}, kernels::IsComparison(fn) ? DType::kBool : dtype);
+        rig.Run(kernels::BinaryScalar{fn, x, scalar, first, out});
         rig.Expect(out, Tabulate(37, answer), IsGradient(fn) ? 4 : 0);
       }
     }
@@ -164,26 +171,26 @@ TEST_CASE("integers wrap around, stay exact, and have integer powers") {
   Rig rig = Rig::Each();
   const Tensor out = rig.Out({3}, DType::kI32);
   const Input ends = rig.Make({3}, DType::kI32, {2147483647, -2147483648.0, 65536});
-  rig->BinaryScalar(BinaryFn::kAdd, ends, 1, false, out);
+  rig.Run(kernels::BinaryScalar{BinaryFn::kAdd, ends, 1, false, out});
   rig.Expect(out, {-2147483648.0, -2147483647, 65537});
-  rig->Binary(BinaryFn::kMul, ends, ends, out);
+  rig.Run(kernels::Binary{BinaryFn::kMul, ends, ends, out});
   rig.Expect(out, {1, 0, 0});
-  rig->Unary(UnaryFn::kAbs, ends, out);
+  rig.Run(kernels::Unary{UnaryFn::kAbs, ends, out});
   rig.Expect(out, ends.values);
   const Tensor below = rig.Out({3}, DType::kBool);
-  rig->BinaryScalar(BinaryFn::kLt, ends, int64_t{1} << 40, false, below);
+  rig.Run(kernels::BinaryScalar{BinaryFn::kLt, ends, int64_t{1} << 40, false, below});
   rig.Expect(below, {1, 1, 1});
 
   const int64_t odd = (int64_t{1} << 60) + 1;
   const Tensor large = rig.Out({1}, DType::kI64);
-  rig->Fill(odd, large);
-  rig->BinaryScalar(BinaryFn::kSub, large, odd - 3, false, large);
+  rig.Run(kernels::Fill{odd, large});
+  rig.Run(kernels::BinaryScalar{BinaryFn::kSub, large, odd - 3, false, large});
   rig.Expect(large, {3});
 
   for (const DType dtype : {DType::kI32, DType::kI64}) {
     const Tensor powers = rig.Out({8}, dtype);
-    rig->Binary(BinaryFn::kPow, rig.Make({8}, dtype, {3, -2, 0, 5, 1, -1, -1, 0}),
-                rig.Make({8}, dtype, {13, 5, 0, -1, -7, -3, -4, -1}), powers);
+    rig.Run(kernels::Binary{BinaryFn::kPow, rig.Make({8}, dtype, {3, -2, 0, 5, 1, -1, -1, 0}),
+                            rig.Make({8}, dtype, {13, 5, 0, -1, -7, -3, -4, -1}), powers});
     rig.Expect(powers, {1594323, -32, 1, 0, 1, -1, 1, 0});
   }
 }
@@ -207,17 +214,17 @@ TEST_CASE("maps follow strides, broadcast, and leave the rest of the memory alon
       const Values as = rig.Read(a.Expand(shape));
       const Values bs = rig.Read(b.Expand(shape));
       const Input whole = rig.Random({3, 5, 24}, dtype);
-      rig->Binary(BinaryFn::kMul, a, b, whole.Narrow(2, 0, 19));
+      rig.Run(kernels::Binary{BinaryFn::kMul, a, b, whole.Narrow(2, 0, 19)});
       rig.Expect(whole, Tabulate(whole.elements(), [&](int64_t e) {
                    const int64_t at = e / 24 * 19 + e % 24;
                    return e % 24 < 19 ? as[at] * bs[at] : whole[e];
                  }));
       const Tensor out = rig.Out({5, 19, 3}, dtype).Permute({2, 0, 1});
-      rig->Where(mask, a, b, out);
+      rig.Run(kernels::Where{mask, a, b, out});
       rig.ExpectExactly(out, Tabulate(285, [&](int64_t e) { return chosen[e] ? as[e] : bs[e]; }));
-      rig->Copy(a, out);
+      rig.Run(kernels::Copy{a, out});
       rig.ExpectExactly(out, as);
-      rig->Fill(2.75, out);
+      rig.Run(kernels::Fill{2.75, out});
       rig.ExpectExactly(out, Values(285, 2.75));
     }
   }
@@ -227,13 +234,13 @@ TEST_CASE("a long map works in place, in eight dims too") {
   Rig rig = Rig::Each();
   const Input x = rig.Random({7, 10007}, DType::kF32);
   const Input y = rig.Random({10007}, DType::kF32);
-  rig->Binary(BinaryFn::kAdd, x, y, x);
+  rig.Run(kernels::Binary{BinaryFn::kAdd, x, y, x});
   rig.Expect(x, Tabulate(x.elements(), [&](int64_t i) { return x[i] + y[i % 10007]; }));
 
   const Input deep =
       rig.View(rig.Random({2, 3, 2, 2, 3, 2, 2, 3}, DType::kF32).Permute({7, 6, 5, 4, 3, 2, 1, 0}));
   const Tensor out = rig.Out(deep.shape(), DType::kF32);
-  rig->Unary(UnaryFn::kNeg, deep, out);
+  rig.Run(kernels::Unary{UnaryFn::kNeg, deep, out});
   rig.Expect(out, Tabulate(deep.elements(), [&](int64_t i) { return -deep[i]; }));
 }
 
@@ -244,7 +251,7 @@ TEST_CASE("copy converts between all dtypes") {
       CAPTURE(from);
       const Input x = rig.Random({67}, from, -90, 90);
       const Tensor out = rig.Out({67}, to);
-      rig->Copy(x, out);
+      rig.Run(kernels::Copy{x, out});
       rig.ExpectExactly(out, x.values);
     }
   }
@@ -256,14 +263,14 @@ TEST_CASE("copy converts between all dtypes") {
       {DType::kBool, {1, 1, 1, 1, 1, 0}}};
   for (const auto& [to, expected] : answers) {
     const Tensor out = rig.Out({6}, to);
-    rig->Copy(edges, out);
+    rig.Run(kernels::Copy{edges, out});
     rig.ExpectExactly(out, expected);
   }
 }
 
 TEST_CASE("many boxes of any dtype are copied in one launch") {
   Rig rig = Rig::Each();
-  std::vector<internal::CopyPair> copies;
+  std::vector<kernels::CopyPair> copies;
   for (const DType dtype : kAllDTypes) {
     copies.push_back({rig.Random({0, 3}, dtype), rig.Out({0, 3}, dtype)});
     copies.push_back({rig.Random({}, dtype), rig.Out({}, dtype)});
@@ -272,14 +279,14 @@ TEST_CASE("many boxes of any dtype are copied in one launch") {
                       rig.Out({3, 4, 17}, dtype, 1)});
     copies.push_back({rig.Random({6, 5}, dtype), rig.Out({5, 6}, dtype).Transpose(0, 1)});
   }
-  rig->CopyAll({});
-  rig->CopyAll(copies);
+  rig.Run(kernels::CopyAll{{}});
+  rig.Run(kernels::CopyAll{copies});
   if (rig.emulated() != nullptr) CHECK(rig.emulated()->launches() == 1);
   for (const auto& [from, to] : copies) rig.ExpectExactly(to, rig.Read(from));
 
   const Input x = rig.Random({11}, DType::kF32);
-  const internal::CopyPair one[] = {{x, rig.Out({11}, DType::kF32)}};
-  rig->CopyAll(one);
+  const kernels::CopyPair one[] = {{x, rig.Out({11}, DType::kF32)}};
+  rig.Run(kernels::CopyAll{one});
   rig.ExpectExactly(one[0].to, x.values);
 }
 
@@ -302,7 +309,7 @@ TEST_CASE("parts combine from the left, with one rounding, into one of themselve
             return Rounded(BinaryAnswer(binary, expected[i], values[i]), Widened(dtype));
           });
         }
-        rig->Combine(reduce, parts, parts.back());
+        rig.Run(kernels::Combine{reduce, parts, parts.back()});
         rig.ExpectExactly(parts.back(), expected);
       }
     }

@@ -1,3 +1,5 @@
+#include "weft/kernels/builtin/matmul.h"
+
 #include <array>
 #include <cmath>
 
@@ -37,7 +39,7 @@ void Check(Rig& rig, DType dtype, const Dims& sizes, int left, int right) {
     return batch == 1 ? x.AsStrided(x.shape().Without(0), x.strides().Without(0)) : x;
   };
   const Tensor out = rig.Out({batch, m, n}, dtype);
-  rig->Matmul(unbatched(a), unbatched(b), bias, unbatched(out));
+  rig.Run(kernels::Matmul{unbatched(a), unbatched(b), bias, unbatched(out)});
   rig.Expect(out, Tabulate(out.elements(), element), 2 + k);
 }
 
@@ -69,7 +71,7 @@ TEST_CASE("16-bit products are summed in f32") {
   for (const DType dtype : {DType::kBF16, DType::kF16}) {
     const Input ones = rig.Make({2, 4096}, dtype, Values(8192, 1));
     const Tensor out = rig.Out({2, 2}, dtype);
-    rig->Matmul(ones, ones.Transpose(0, 1), {}, out);
+    rig.Run(kernels::Matmul{ones, ones.Transpose(0, 1), {}, out});
     rig.ExpectExactly(out, Values(4, 4096));
   }
 }
@@ -82,18 +84,18 @@ TEST_CASE("f16 factors can give an f32 result that f16 could not hold") {
     const Input b = rig.Make({k, n}, DType::kF16, Values(k * n, 500));
     const Input bias = rig.Make({n}, DType::kF32, Values(n, 100001));
     const Tensor out = rig.Out({m, n}, DType::kF32);
-    rig->Matmul(a, b, bias, out);
+    rig.Run(kernels::Matmul{a, b, bias, out});
     rig.ExpectExactly(out, Values(m * n, 150000.0 * static_cast<double>(k) + 100001));
   }
 }
 
 TEST_CASE("a linear layer reaches BLAS as the usual transposed call, with no copy") {
   // y[8, 32] = x[8, 16] w[32, 16]^T is gemm(T, N, 32, 8, 16, w, 16, x, 16, y, 32).
-  const auto x = internal::AsGemmFactor({8, 16}, {16, 1});
-  const auto w = internal::AsGemmFactor({16, 32}, {1, 16});
+  const auto x = kernels::AsGemmFactor({8, 16}, {16, 1});
+  const auto w = kernels::AsGemmFactor({16, 32}, {1, 16});
   REQUIRE((x && w));
-  CHECK(internal::RowMajorGemm(DType::kF32, {8, 32}, 16, *x, *w) ==
-        internal::GemmShape{DType::kF32, 1, 32, 8, 16, {true, 16, 0}, {false, 16, 0}});
+  CHECK(kernels::RowMajorGemm(DType::kF32, {8, 32}, 16, *x, *w) ==
+        kernels::GemmShape{DType::kF32, 1, 32, 8, 16, {true, 16, 0}, {false, 16, 0}});
 }
 
 }  // namespace

@@ -1,6 +1,9 @@
+#include "weft/kernels/builtin/optimizers.h"
+
 #include <cmath>
 
 #include "rig.h"
+#include "weft/kernels/builtin/sum_squares.h"
 
 namespace weft::testing {
 namespace {
@@ -27,7 +30,7 @@ std::vector<Parameter> Parameters(Rig& rig) {
 TEST_CASE("the squares of many tensors are summed in f64") {
   Rig rig = Rig::Each();
   const Tensor out = rig.Out({}, DType::kF64);
-  rig->SumSquaresAll({}, out);
+  rig.Run(kernels::SumSquaresAll{{}, out});
   rig.ExpectExactly(out, {0});
 
   std::vector<Tensor> tensors;
@@ -36,25 +39,25 @@ TEST_CASE("the squares of many tensors are summed in f64") {
     tensors.push_back(p.grad);
     for (const double v : p.grad.values) sum += v * v;
   }
-  rig->SumSquaresAll(tensors, out);
+  rig.Run(kernels::SumSquaresAll{tensors, out});
   // A device may square and add short stretches of f32 in f32.
   CHECK(std::abs(rig.Read(out)[0] / sum - 1) < 1e-6);
 
   const Tensor huge[] = {rig.Make({2}, DType::kF32, {0x1p100, -0x1p100})};
-  rig->SumSquaresAll(huge, out);
+  rig.Run(kernels::SumSquaresAll{huge, out});
   rig.ExpectExactly(out, {0x1p201});
 }
 
 TEST_CASE("AdamW takes PyTorch's step") {
   Rig rig = Rig::Each();
-  const internal::AdamArgs args = {0.1, 0.9, 0.95, 1e-3, 1 - 0.9 * 0.9, 1 - 0.95 * 0.95};
+  const kernels::AdamArgs args = {0.1, 0.9, 0.95, 1e-3, 1 - 0.9 * 0.9, 1 - 0.95 * 0.95};
   for (const double scale : {1.0, 0.5}) {
     const std::vector<Parameter> parameters = Parameters(rig);
-    std::vector<internal::UpdateSlot> slots;
+    std::vector<kernels::UpdateSlot> slots;
     for (const Parameter& p : parameters) {
       slots.push_back({p.value, p.grad, p.first, p.second, p.decay});
     }
-    rig->AdamW(args, slots, scale == 1 ? Input{} : rig.Make({}, DType::kF64, {scale}));
+    rig.Run(kernels::AdamW{args, slots, scale == 1 ? Input{} : rig.Make({}, DType::kF64, {scale})});
     for (const Parameter& p : parameters) {
       Values value, first, second;
       for (int64_t i = 0; i < p.value.elements(); ++i) {
@@ -76,11 +79,11 @@ TEST_CASE("SGD takes PyTorch's step, with and without momentum") {
   Rig rig = Rig::Each();
   for (const double momentum : {0.0, 0.9}) {
     const std::vector<Parameter> parameters = Parameters(rig);
-    std::vector<internal::UpdateSlot> slots;
+    std::vector<kernels::UpdateSlot> slots;
     for (const Parameter& p : parameters) {
       slots.push_back({p.value, p.grad, momentum == 0 ? Input{} : p.first, {}, p.decay});
     }
-    rig->Sgd({0.1, momentum}, slots, rig.Make({}, DType::kF64, {0.25}));
+    rig.Run(kernels::Sgd{{0.1, momentum}, slots, rig.Make({}, DType::kF64, {0.25})});
     for (const Parameter& p : parameters) {
       const int64_t n = p.value.elements();
       const Values velocity = Tabulate(n, [&](int64_t i) {

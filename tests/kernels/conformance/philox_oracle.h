@@ -5,9 +5,10 @@
 
 namespace weft::testing {
 
-// The word at `position` of a random stream, from the definition of Philox4x32-10.
-inline uint32_t PhiloxWord(uint64_t key, uint64_t position) {
-  std::array<uint64_t, 4> c = {(position >> 2) & 0xffffffff, position >> 34, 0, 0};
+// The word at `position` of a random stream, from the definition of Philox4x32-10. The
+// low bits of an f64 come from the block whose `third` counter word is 1.
+inline uint32_t PhiloxWord(uint64_t key, uint64_t position, uint64_t third = 0) {
+  std::array<uint64_t, 4> c = {(position >> 2) & 0xffffffff, position >> 34, third, 0};
   for (uint64_t round = 0; round < 10; ++round) {
     const uint64_t key0 = (key + round * 0x9e3779b9) & 0xffffffff;
     const uint64_t key1 = ((key >> 32) + round * 0xbb67ae85) & 0xffffffff;

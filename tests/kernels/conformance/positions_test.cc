@@ -3,19 +3,23 @@
 
 #include "philox_oracle.h"
 #include "rig.h"
+#include "weft/kernels/builtin/iota.h"
+#include "weft/kernels/builtin/random.h"
+#include "weft/kernels/builtin/rotary.h"
+#include "weft/kernels/builtin/tril.h"
 #include "weft/kernels/portable/philox.h"
 
 namespace weft::testing {
 namespace {
 
-using internal::Distribution;
-using internal::RandomPlace;
+using kernels::Distribution;
+using kernels::RandomPlace;
 
 constexpr uint64_t kKey = 0x0123456789abcdef;
 
 TEST_CASE("Philox gives the known answers that Random123 publishes") {
-  const auto words = [](internal::PhiloxBlock counter, uint64_t key) {
-    const internal::PhiloxBlock block = internal::Philox(counter, key);
+  const auto words = [](kernels::PhiloxBlock counter, uint64_t key) {
+    const kernels::PhiloxBlock block = kernels::Philox(counter, key);
     return std::vector{block[0], block[1], block[2], block[3]};
   };
   using Words = std::vector<uint32_t>;
@@ -33,7 +37,7 @@ TEST_CASE("uniform numbers and dropout masks are the Philox words at their posit
   const RandomPlace place = {kKey, (int64_t{1} << 34) - 1001, {1000, 1}};
   const auto position = [&](int64_t i) { return place.first + i / 67 * 1000 + i % 67; };
   const Tensor uniform = rig.Out({3, 67}, DType::kF32);
-  rig->Random(Distribution::kUniform, place, uniform);
+  rig.Run(kernels::Random{Distribution::kUniform, place, uniform});
   rig.ExpectExactly(uniform, Tabulate(201, [&](int64_t i) {
                       return (PhiloxWord(kKey, position(i)) >> 8) * 0x1p-24;
                     }));
@@ -41,7 +45,7 @@ TEST_CASE("uniform numbers and dropout masks are the Philox words at their posit
     for (const double p : {0.0, 0.3, 1.0}) {
       const Input x = rig.Random({3, 67}, dtype);
       const Tensor out = rig.Out({3, 67}, dtype);
-      rig->Dropout(x, p, place, out);
+      rig.Run(kernels::Dropout{x, p, place, out});
       rig.Expect(out, Tabulate(201, [&](int64_t i) {
                    return x[i] * DropoutFactor(p, kKey, position(i));
                  }));
@@ -55,10 +59,11 @@ TEST_CASE("a shard draws exactly its part of the whole") {
   for (const DType dtype : kFloats) {
     for (const Distribution distribution : {Distribution::kUniform, Distribution::kNormal}) {
       const Tensor whole = rig.Out({6, 41}, dtype);
-      rig->Random(distribution, {kKey, 0, {41, 1}}, whole);
+      rig.Run(kernels::Random{distribution, {kKey, 0, {41, 1}}, whole});
       for (const Box& box : boxes) {
         const Tensor shard = rig.Out(box.shape, dtype);
-        rig->Random(distribution, {kKey, box.offset[0] * 41 + box.offset[1], {41, 1}}, shard);
+        rig.Run(kernels::Random{
+            distribution, {kKey, box.offset[0] * 41 + box.offset[1], {41, 1}}, shard});
         rig.ExpectExactly(shard, rig.Read(whole.Narrow(box)));
       }
     }
@@ -72,7 +77,8 @@ TEST_CASE("random numbers follow their distributions, and uniform ones never rou
     CAPTURE(dtype);
     const Tensor out = rig.Out({kCount}, dtype);
     for (const bool normal : {false, true}) {
-      rig->Random(normal ? Distribution::kNormal : Distribution::kUniform, {kKey, 0, {1}}, out);
+      rig.Run(kernels::Random{
+          normal ? Distribution::kNormal : Distribution::kUniform, {kKey, 0, {1}}, out});
       const Values values = rig.Read(out);
       if (!normal) CHECK(std::ranges::all_of(values, [](double v) { return v >= 0 && v < 1; }));
       for (const double level : {-2.0, -0.5, 0.1, 0.5, 0.9, 2.0}) {
@@ -90,9 +96,9 @@ TEST_CASE("iota counts from a shard's first position") {
   for (const DType dtype : kNumbers) {
     for (const int64_t n : {0, 1, 1031}) {
       const Tensor out = rig.Out({n}, dtype);
-      rig->Iota(5, -3, 7, out);
+      rig.Run(kernels::Iota{5, -3, 7, out});
       rig.ExpectExactly(out, Tabulate(n, [](int64_t i) { return -16 - 3 * i; }));
-      rig->Iota(1, 0.25, 2, out);
+      rig.Run(kernels::Iota{1, 0.25, 2, out});
       rig.ExpectExactly(out, Tabulate(n, [](int64_t i) { return 1.5 + 0.25 * i; }));
     }
   }
@@ -105,7 +111,7 @@ TEST_CASE("tril keeps what is on or below a diagonal") {
       const int64_t rows = diagonal == 99 ? 0 : 5;
       const Input x = rig.Random({2, rows, 19}, dtype);
       const Tensor out = rig.Out(x.shape(), dtype);
-      rig->Tril(x, diagonal, out);
+      rig.Run(kernels::Tril{x, diagonal, out});
       rig.ExpectExactly(out, Tabulate(x.elements(), [&](int64_t i) {
                           return i % 19 <= i / 19 % 5 + diagonal ? x[i] : 0;
                         }));
@@ -122,7 +128,7 @@ TEST_CASE("rotary turns each pair by its position's angle") {
       const Input frequencies = rig.Random({half}, Widened(dtype), 0, 1);
       for (const bool inverse : {false, true}) {
         const Tensor out = rig.Out(shape, dtype);
-        rig->Rotary(x, frequencies, 4, inverse, out);
+        rig.Run(kernels::Rotary{x, frequencies, 4, inverse, out});
         const auto turned = [&](int64_t i) {
           const int64_t position = 4 + i / (shape[2] * shape[3]) % shape[1];
           const double angle = (inverse ? -1 : 1) * position * frequencies[i % half];

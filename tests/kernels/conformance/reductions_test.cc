@@ -3,11 +3,14 @@
 #include <numeric>
 
 #include "rig.h"
+#include "weft/kernels/builtin/cumsum.h"
+#include "weft/kernels/builtin/reduce.h"
+#include "weft/kernels/builtin/sort.h"
 
 namespace weft::testing {
 namespace {
 
-using internal::ReduceFn;
+using kernels::ReduceFn;
 
 // Empty, single, short rows, a row of several warps, and columns in one and in several segments.
 const Shape kShapes[] = {{0, 3, 1},  {2, 0, 1},    {2, 0, 3},  {2, 3, 0},  {1, 1, 1},
@@ -49,7 +52,7 @@ void CheckReduce(Rig& rig, ReduceFn fn, const Input& x, DType to) {
   const bool sums = fn == ReduceFn::kSum || fn == ReduceFn::kSumSquares;
   const double scale = sums && IsFloat(to) ? 0.3 : 1;
   const Tensor out = rig.Out({x.size(0), x.size(2)}, to);
-  rig->Reduce(fn, x, scale, out);
+  rig.Run(kernels::Reduce{fn, x, scale, out});
   const Values expected = EachLine(x, [&](const Values& l) { return Answer(fn, to, l) * scale; });
   if (to == DType::kI64) {
     CHECK(rig.Read(out) == expected);
@@ -62,7 +65,7 @@ void CheckArgReduce(Rig& rig, ReduceFn fn, const Input& x) {
   CAPTURE(fn, x.shape(), x.dtype());
   const Tensor values = rig.Out({x.size(0), x.size(2)}, x.dtype());
   const Tensor indices = rig.Out(values.shape(), DType::kI64);
-  rig->ArgReduce(fn, x, 100, values, indices);
+  rig.Run(kernels::ArgReduce{fn, x, 100, values, indices});
   CHECK(rig.Read(indices) == EachLine(x, [&](const Values& line) {
           return line.empty() ? 0x1p63 : 100.0 + FirstExtreme(fn, line);
         }));
@@ -107,7 +110,7 @@ TEST_CASE("the smallest of no i64s is the largest i64") {
   Rig rig = Rig::Each();
   const Tensor values = rig.Out({1, 1}, DType::kI64);
   const Tensor indices = rig.Out({1, 1}, DType::kI64);
-  rig->ArgReduce(ReduceFn::kMin, rig.Out({1, 0, 1}, DType::kI64), 7, values, indices);
+  rig.Run(kernels::ArgReduce{ReduceFn::kMin, rig.Out({1, 0, 1}, DType::kI64), 7, values, indices});
   CHECK(values.ToVector<int64_t>()[0] == INT64_MAX);
   CHECK(indices.ToVector<int64_t>()[0] == INT64_MAX);
 }
@@ -119,11 +122,11 @@ TEST_CASE("long sums stay accurate") {
   const Input x = rig.Make({kCount}, DType::kF32, Values(kCount, 0.1));
   for (const int64_t inner : {1, 3}) {
     const Tensor out = rig.Out({1, inner}, DType::kF32);
-    rig->Reduce(ReduceFn::kSum, x.Reshape({1, kCount / inner, inner}), 1, out);
+    rig.Run(kernels::Reduce{ReduceFn::kSum, x.Reshape({1, kCount / inner, inner}), 1, out});
     rig.Expect(out, Values(inner, x[0] * kCount / static_cast<double>(inner)));
   }
   const Tensor running = rig.Out({1, 20000, 1}, DType::kF32);
-  rig->Cumsum(x.Narrow(0, 0, 20000).Reshape(running.shape()), false, running);
+  rig.Run(kernels::Cumsum{x.Narrow(0, 0, 20000).Reshape(running.shape()), false, running});
   rig.Expect(running, Tabulate(20000, [&](int64_t i) { return x[0] * (i + 1); }));
 }
 
@@ -141,7 +144,7 @@ TEST_CASE("cumsum runs from either end") {
           if (!starts) expected[i] += expected[reverse ? i + shape[2] : i - shape[2]];
         }
         const Tensor out = rig.Out(shape, dtype);
-        rig->Cumsum(x, reverse, out);
+        rig.Run(kernels::Cumsum{x, reverse, out});
         rig.Expect(out, expected, 2 * std::sqrt(shape[1]));
       }
     }
@@ -176,7 +179,7 @@ TEST_CASE("sorting is stable, with NaN largest and both zeros equal") {
         }
         const Tensor sorted = rig.Out({x.size(0), k}, dtype);
         const Tensor positions = rig.Out({x.size(0), k}, DType::kI64);
-        rig->Sort(x, descending, sorted, positions);
+        rig.Run(kernels::Sort{x, descending, sorted, positions});
         rig.ExpectExactly(sorted, values);
         rig.ExpectExactly(positions, indices);
       }

@@ -8,14 +8,13 @@
 #include <cstring>
 
 #include "weft/kernels/cuda_device.h"
-#include "weft/kernels/portable/host_kernels.h"
 #include "weft/tests/support/files.h"
 
 namespace weft::testing {
 namespace {
 
 // Small uneven pieces, last first: a kernel may assume nothing about how work is divided.
-void Backwards(int64_t n, int64_t grain, internal::HostLauncher::Range range) {
+void Backwards(int64_t n, int64_t grain, kernels::HostLoops::Range range) {
   const int64_t piece = grain / 3 + 1;
   for (int64_t end = n; end > 0; end -= piece) range(std::max<int64_t>(end - piece, 0), end);
 }
@@ -62,13 +61,10 @@ Rig Rig::Each() {
   const std::string name = GENERATE_COPY(from_range(names));
   Rig rig;
   rig.device_ = name == "cuda" ? MakeCudaDevice() : MakeCpuDevice(name == "cpu, 2 threads" ? 2 : 1);
-  rig.kernels_ = &rig.device_->kernels();
   if (name == "portable") {
-    rig.portable_ = std::make_unique<internal::HostKernels>(Backwards);
-    rig.kernels_ = rig.portable_.get();
+    rig.portable_ = std::make_unique<kernels::HostLoops>(Backwards);
   } else if (name == "emulated gpu") {
     rig.emulated_ = std::make_unique<EmulatedGpu>();
-    rig.kernels_ = &rig.emulated_->kernels();
   }
   rig.label_ = std::make_unique<Catch::ScopedMessage>(
       Catch::MessageBuilder("INFO", CATCH_INTERNAL_LINEINFO, Catch::ResultWas::Info)

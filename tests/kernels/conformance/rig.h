@@ -8,8 +8,7 @@
 #include <source_location>
 #include <vector>
 
-#include "weft/kernels/device.h"
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/kernel.h"
 #include "weft/tests/kernels/conformance/emulated_gpu.h"
 
 namespace weft::testing {
@@ -32,15 +31,21 @@ struct Input : Tensor {
   double operator[](int64_t i) const { return values[i]; }
 };
 
-// One implementation of Kernels under test. Data goes in and out without the help of any kernel.
+// One way of running the kernels under test. Data goes in and out without the help of any kernel.
 class Rig {
  public:
-  // Runs the rest of the test case once for each implementation.
+  // Runs the rest of the test case once for each way.
   static Rig Each();
 
-  internal::Kernels* operator->() { return kernels_; }
+  template <typename Kernel>
+  void Run(const Kernel& kernel) {
+    if (emulated_) return emulated_->Run(kernel);
+    if (portable_) return KernelCall(kernel).RunPortable(*portable_);
+    device_->Run(kernel);
+  }
+
   Device& device() { return *device_; }
-  // Null for the other implementations.
+  // It is null unless the kernels run on the emulator.
   EmulatedGpu* emulated() { return emulated_.get(); }
   void Synchronize();
 
@@ -67,9 +72,8 @@ class Rig {
 
  private:
   std::shared_ptr<Device> device_;
-  std::unique_ptr<internal::Kernels> portable_;
+  std::unique_ptr<kernels::HostLoops> portable_;
   std::unique_ptr<EmulatedGpu> emulated_;
-  internal::Kernels* kernels_ = nullptr;
   std::mt19937_64 random_{2024};
   std::unique_ptr<Catch::ScopedMessage> label_;
 };

@@ -1,6 +1,9 @@
 #include <cmath>
 
 #include "rig.h"
+#include "weft/kernels/builtin/cross_entropy.h"
+#include "weft/kernels/builtin/norm.h"
+#include "weft/kernels/builtin/softmax.h"
 
 namespace weft::testing {
 namespace {
@@ -29,7 +32,7 @@ TEST_CASE("softmax and its gradient agree with their formulas") {
           return log ? std::log(p) : p;
         };
         const Tensor out = rig.Out(shape, dtype);
-        rig->Softmax(x, log, out);
+        rig.Run(kernels::Softmax{x, log, out});
         rig.Expect(out, Tabulate(x.elements(), softmax), log ? 1 : 0);
 
         const Input y = rig.View(out);
@@ -39,7 +42,7 @@ TEST_CASE("softmax and its gradient agree with their formulas") {
           return log ? dy[i] - std::exp(y[i]) * sums[i / n] : (dy[i] - sums[i / n]) * y[i];
         };
         const Tensor dx = rig.Out(shape, dtype);
-        rig->SoftmaxGrad(y, dy, log, dx);
+        rig.Run(kernels::SoftmaxGrad{y, dy, log, dx});
         rig.Expect(dx, Tabulate(x.elements(), gradient), log ? 2 : 4.0 / (n + 1));
       }
     }
@@ -51,16 +54,16 @@ TEST_CASE("softmax copes with large and masked scores") {
   for (const DType dtype : kFloats) {
     const Input x = rig.Make({3, 3}, dtype, {4096, -kInf, 4096, -kInf, -kInf, -kInf, 1, kNan, 2});
     const Tensor out = rig.Out({3, 3}, dtype);
-    rig->Softmax(x, false, out);
+    rig.Run(kernels::Softmax{x, false, out});
     rig.Expect(out, {0.5, 0, 0.5, kNan, kNan, kNan, kNan, kNan, kNan});
-    rig->Softmax(x, true, out);
+    rig.Run(kernels::Softmax{x, true, out});
     rig.Expect(out, {std::log(0.5), -kInf, std::log(0.5), kNan, kNan, kNan, kNan, kNan, kNan});
   }
 }
 
 void CheckNorm(Rig& rig, const Input& x, bool center, bool affine) {
   CAPTURE(center, affine);
-  const internal::NormArgs args = {.epsilon = 0.25, .center = center};
+  const kernels::NormArgs args = {.epsilon = 0.25, .center = center};
   const Shape& shape = x.shape();
   const int64_t n = shape[1];
   const DType dtype = x.dtype();
@@ -73,7 +76,7 @@ void CheckNorm(Rig& rig, const Input& x, bool center, bool affine) {
   const auto unit = [&](int64_t i) { return (x[i] - means[i / n]) / deviation(i); };
 
   const Tensor out = rig.Out(shape, dtype);
-  rig->Norm(args, x, weight, bias, out);
+  rig.Run(kernels::Norm{args, x, weight, bias, out});
   rig.Expect(
       out, Tabulate(x.elements(), [&](int64_t i) { return unit(i) * weight[i % n] + bias[i % n]; }),
       4);
@@ -86,13 +89,13 @@ void CheckNorm(Rig& rig, const Input& x, bool center, bool affine) {
     return (dunit(i) - by_mean[i / n] - unit(i) * by_variance[i / n]) / deviation(i);
   };
   const Tensor dx = rig.Out(shape, dtype);
-  rig->NormGrad(args, x, weight, dy, dx);
+  rig.Run(kernels::NormGrad{args, x, weight, dy, dx});
   rig.Expect(dx, Tabulate(x.elements(), gradient), 4);
 
   Values expected(n, 0);
   for (int64_t i = 0; i < x.elements(); ++i) expected[i % n] += dy[i] * unit(i);
   const Tensor dweight = rig.Out({n}, dtype);
-  rig->NormWeightGrad(args, x, dy, dweight);
+  rig.Run(kernels::NormWeightGrad{args, x, dy, dweight});
   rig.Expect(dweight, expected, 2 * std::sqrt(shape[0]));
 }
 
@@ -114,9 +117,12 @@ TEST_CASE("layer norm keeps a small variance beside a large mean") {
   Rig rig = Rig::Each();
   const Values signs = Tabulate(64, [](int64_t i) { return i % 2 == 0 ? 1 : -1; });
   const Tensor out = rig.Out({1, 64}, DType::kF32);
-  rig->Norm(
-      {}, rig.Make({1, 64}, DType::kF32, Tabulate(64, [&](int64_t i) { return 16384 + signs[i]; })),
-      {}, {}, out);
+  rig.Run(kernels::Norm{
+      {},
+      rig.Make({1, 64}, DType::kF32, Tabulate(64, [&](int64_t i) { return 16384 + signs[i]; })),
+      {},
+      {},
+      out});
   rig.Expect(out, signs);
 }
 
@@ -134,7 +140,7 @@ TEST_CASE("the gradient of cross-entropy knows its shard of the classes and igno
         return row == 2 ? 0 : error * scales[row];
       };
       const Tensor dx = rig.Out({4, n}, dtype);
-      rig->CrossEntropyGrad(x, totals, targets, scales, 10, dx);
+      rig.Run(kernels::CrossEntropyGrad{x, totals, targets, scales, 10, dx});
       rig.Expect(dx, Tabulate(4 * n, gradient), 0.25);
     }
   }

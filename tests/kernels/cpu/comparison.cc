@@ -5,7 +5,6 @@
 #include <cmath>
 #include <cstring>
 
-#include "weft/kernels/portable/host_kernels.h"
 #include "weft/tests/support/expect.h"
 
 namespace weft::testing {
@@ -48,6 +47,11 @@ int64_t FirstMismatch(const std::vector<double>& actual, const std::vector<doubl
 
 }  // namespace
 
+void Run::Call(const KernelCall& call) {
+  kernels::HostLoops one_thread([](int64_t n, int64_t, auto range) { range(0, n); });
+  reference_ ? call.RunPortable(one_thread) : device_.Run(call);
+}
+
 Tensor Run::Input(const Shape& shape, double low, double high) {
   std::vector<double> values(shape.product());
   for (double& value : values) value = low + (high - low) * 0x1p-64 * random_();
@@ -67,12 +71,11 @@ Tensor Run::Output(const Shape& shape, DType dtype) {
 void Compare(const Tolerance& tolerance, const std::function<void(Run&)>& code,
              std::source_location where) {
   static const std::vector<NamedDevice> devices = MakeDevices();
-  internal::HostKernels portable([](int64_t n, int64_t, auto range) { range(0, n); });
   for (const DType dtype : tolerance.dtypes) {
-    Run reference(*devices.back().device, portable, dtype, /*reference=*/true);
+    Run reference(*devices.back().device, dtype, /*reference=*/true);
     code(reference);
     for (const auto& [name, device] : devices) {
-      Run run(*device, device->kernels(), dtype, /*reference=*/false);
+      Run run(*device, dtype, /*reference=*/false);
       code(run);
       for (size_t i = 0; i < run.outputs().size(); ++i) {
         const Tensor &output = run.outputs()[i], &exact = reference.outputs()[i];

@@ -5,16 +5,18 @@
 #include <source_location>
 #include <vector>
 
-#include "weft/kernels/device.h"
-#include "weft/kernels/kernels.h"
+#include "weft/kernels/kernel.h"
 
 namespace weft::testing {
 
-// One run of a piece of test code, with one set of kernels. Each run gets the same inputs.
+// One run of a piece of test code, on one device. Each run gets the same inputs. The reference run
+// computes in f64, with the portable bodies.
 class Run {
  public:
-  Run(Device& device, internal::Kernels& chosen, DType dtype, bool reference)
-      : kernels(chosen), device_(device), dtype_(dtype), reference_(reference) {}
+  Run(Device& device, DType dtype, bool reference)
+      : device_(device), dtype_(dtype), reference_(reference) {}
+
+  void Call(const KernelCall& call);
 
   // Floats from `low` to `high`, or these floats.
   Tensor Input(const Shape& shape, double low = -2, double high = 2);
@@ -27,8 +29,6 @@ class Run {
   Device& device() const { return device_; }
   DType dtype() const { return reference_ ? DType::kF64 : dtype_; }
   const std::vector<Tensor>& outputs() const { return outputs_; }
-
-  internal::Kernels& kernels;
 
  private:
   Device& device_;

@@ -3,9 +3,27 @@
 #include <catch2/catch_test_macros.hpp>
 #include <cmath>
 
+#include "weft/kernels/builtin/attention.h"
+#include "weft/kernels/builtin/attention_grad.h"
+#include "weft/kernels/builtin/binary.h"
+#include "weft/kernels/builtin/combine.h"
+#include "weft/kernels/builtin/copy.h"
+#include "weft/kernels/builtin/cross_entropy.h"
+#include "weft/kernels/builtin/fill.h"
+#include "weft/kernels/builtin/indexing.h"
+#include "weft/kernels/builtin/matmul.h"
+#include "weft/kernels/builtin/norm.h"
+#include "weft/kernels/builtin/optimizers.h"
+#include "weft/kernels/builtin/random.h"
+#include "weft/kernels/builtin/reduce.h"
+#include "weft/kernels/builtin/rotary.h"
+#include "weft/kernels/builtin/softmax.h"
+#include "weft/kernels/builtin/sort.h"
+#include "weft/kernels/builtin/sum_squares.h"
+#include "weft/kernels/builtin/unary.h"
 #include "weft/tests/kernels/cpu/comparison.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 namespace {
 
 using testing::Compare;
@@ -32,26 +50,26 @@ constexpr BinaryFn kArithmetic[] = {
 TEST_CASE("functions are accurate over their whole domains") {
   Compare({}, [](Run& run) {
     for (const Tensor& x : {run.Input({2001}, -12, 12), run.Values(kEdges)}) {
-      for (const UnaryFn fn : AllUnary()) run.kernels.Unary(fn, x, run.Output(x.shape()));
+      for (const UnaryFn fn : AllUnary()) run.Call(Unary{fn, x, run.Output(x.shape())});
     }
   });
   Compare({.roundings = 32}, [](Run& run) {
     const Tensor a = run.Input({2001}, -12, 12), b = run.Input({2001}, -1, 1);
-    for (const BinaryFn fn : kArithmetic) run.kernels.Binary(fn, a, b, run.Output({2001}));
+    for (const BinaryFn fn : kArithmetic) run.Call(Binary{fn, a, b, run.Output({2001})});
   });
   Compare({.scale = 0}, [](Run& run) {
     const Tensor x = run.Values(kEdges);
     for (const BinaryFn fn : std::span(kArithmetic, 6)) {
-      run.kernels.Binary(fn, x, x.Reshape({17, 1}), run.Output({17, 17}));
+      run.Call(Binary{fn, x, x.Reshape({17, 1}), run.Output({17, 17})});
     }
     for (const BinaryFn fn : {BinaryFn::kEq, BinaryFn::kNe, BinaryFn::kLt, BinaryFn::kLe,
                               BinaryFn::kGt, BinaryFn::kGe}) {
-      run.kernels.Binary(fn, x, x.Reshape({17, 1}), run.Output({17, 17}, DType::kBool));
-      run.kernels.BinaryScalar(fn, x, -1, true,
-                               run.Output({17, 2}, DType::kBool).AsStrided({17}, {2}));
+      run.Call(Binary{fn, x, x.Reshape({17, 1}), run.Output({17, 17}, DType::kBool)});
+      run.Call(
+          BinaryScalar{fn, x, -1, true, run.Output({17, 2}, DType::kBool).AsStrided({17}, {2})});
     }
     const Tensor small = run.Input({999}, -1e-3, 1e-3);
-    for (const UnaryFn fn : AllUnary()) run.kernels.Unary(fn, small, run.Output({999}));
+    for (const UnaryFn fn : AllUnary()) run.Call(Unary{fn, small, run.Output({999})});
   });
 }
 
@@ -59,8 +77,7 @@ TEST_CASE("a comparison rounds its scalar to the tensor's dtype") {
   const auto cpu = MakeCpuDevice();
   for (const DType dtype : {DType::kF32, DType::kBF16, DType::kF16}) {
     const Tensor equal = Tensor::Empty(*cpu, {}, DType::kBool);
-    cpu->kernels().BinaryScalar(BinaryFn::kEq, Tensor::Full(*cpu, {}, 0.1, dtype), 0.1, false,
-                                equal);
+    cpu->Run(BinaryScalar{BinaryFn::kEq, Tensor::Full(*cpu, {}, 0.1, dtype), 0.1, false, equal});
     CHECK(*equal.data<bool>());
   }
 }
@@ -70,8 +87,8 @@ TEST_CASE("an element's result does not depend on its place or its stride") {
     const Tensor x = run.Input({40, 2}, 0.1, 5);
     for (const UnaryFn fn : AllUnary()) {
       const Tensor whole = run.Output({40, 2}), part = run.Output({7, 1});
-      run.kernels.Unary(fn, x, whole);
-      run.kernels.Unary(fn, x.Narrow(Box{{3, 1}, {7, 1}}), part);
+      run.Call(Unary{fn, x, whole});
+      run.Call(Unary{fn, x.Narrow(Box{{3, 1}, {7, 1}}), part});
       ExpectSameBits(part, whole.Narrow(Box{{3, 1}, {7, 1}}));
     }
   });
@@ -81,15 +98,15 @@ TEST_CASE("maps take any length, broadcast and stride, and work in place") {
   for (const int64_t n : kLengths) {
     Compare({}, [n](Run& run) {
       const Tensor x = run.Input({2, n}), row = run.Input({n}), column = run.Input({2, 1});
-      run.kernels.Binary(BinaryFn::kSub, x, row, run.Output({2, n}));
-      run.kernels.Binary(BinaryFn::kSub, column, x, run.Output({n, 2}).Transpose(0, 1));
-      run.kernels.BinaryScalar(BinaryFn::kSub, row, 0.1, true, run.Output({n}));
-      run.kernels.BinaryScalar(BinaryFn::kPow, row, 2, false, run.Output({n}));
-      run.kernels.Fill(3, run.Output({n, 2}).Narrow(1, 1, 1));
+      run.Call(Binary{BinaryFn::kSub, x, row, run.Output({2, n})});
+      run.Call(Binary{BinaryFn::kSub, column, x, run.Output({n, 2}).Transpose(0, 1)});
+      run.Call(BinaryScalar{BinaryFn::kSub, row, 0.1, true, run.Output({n})});
+      run.Call(BinaryScalar{BinaryFn::kPow, row, 2, false, run.Output({n})});
+      run.Call(Fill{3, run.Output({n, 2}).Narrow(1, 1, 1)});
       for (const ReduceFn fn : {ReduceFn::kSum, ReduceFn::kMin}) {
         const Tensor parts[] = {row, run.Input({n}), run.Output({n})};
-        run.kernels.Copy(x.AsStrided({n}, {-1}, n - 1), parts[2]);
-        run.kernels.Combine(fn, parts, parts[2]);
+        run.Call(Copy{x.AsStrided({n}, {-1}, n - 1), parts[2]});
+        run.Call(Combine{fn, parts, parts[2]});
       }
     });
   }
@@ -98,9 +115,9 @@ TEST_CASE("maps take any length, broadcast and stride, and work in place") {
 TEST_CASE("copies transpose and convert exactly") {
   Compare({.roundings = 0, .dtypes = {DType::kF32, DType::kF16, DType::kF64}}, [](Run& run) {
     const Tensor x = run.Input({3, 67, 401});
-    run.kernels.Copy(x.Permute({2, 0, 1}), run.Output({401, 3, 67}));
-    run.kernels.Copy(x.Narrow(2, 1, 35), run.Output({3, 35, 67}).Transpose(1, 2));
-    run.kernels.Copy(x.Narrow(2, 5, 390), run.Output({3, 67, 390}));
+    run.Call(Copy{x.Permute({2, 0, 1}), run.Output({401, 3, 67})});
+    run.Call(Copy{x.Narrow(2, 1, 35), run.Output({3, 35, 67}).Transpose(1, 2)});
+    run.Call(Copy{x.Narrow(2, 5, 390), run.Output({3, 67, 390})});
   });
   Compare({.roundings = 0, .scale = 0, .dtypes = {DType::kF32}}, [](Run& run) {
     // Ties, and the ends of f16's range.
@@ -109,8 +126,8 @@ TEST_CASE("copies transpose and convert exactly") {
     for (const Tensor& x : {ties, run.Values(kEdges), run.Input({999}, -1e-4, 1e-4)}) {
       for (const DType dtype : {DType::kBF16, DType::kF16}) {
         const Tensor half = Tensor::Empty(run.device(), x.shape(), dtype);
-        run.kernels.Copy(x, half);
-        run.kernels.Copy(half, run.Output(x.shape()));
+        run.Call(Copy{x, half});
+        run.Call(Copy{half, run.Output(x.shape())});
       }
     }
   });
@@ -123,27 +140,27 @@ TEST_CASE("reductions and sorts agree along rows and columns") {
       const Tensor x = run.Input(shape, 0, 2);
       const Shape rest = shape.Without(1);
       for (const ReduceFn fn : {ReduceFn::kSum, ReduceFn::kSumSquares}) {
-        run.kernels.Reduce(fn, x, 0.25, run.WideOutput(rest));
+        run.Call(Reduce{fn, x, 0.25, run.WideOutput(rest)});
       }
-      run.kernels.Reduce(ReduceFn::kLogSumExp, x, 1, run.Output(rest));
+      run.Call(Reduce{ReduceFn::kLogSumExp, x, 1, run.Output(rest)});
       for (const ReduceFn fn : {ReduceFn::kMax, ReduceFn::kMin}) {
-        run.kernels.Reduce(fn, x, 1, run.Output(rest));
-        run.kernels.ArgReduce(fn, x, 7, run.Output(rest), run.Output(rest, DType::kI64));
+        run.Call(Reduce{fn, x, 1, run.Output(rest)});
+        run.Call(ArgReduce{fn, x, 7, run.Output(rest), run.Output(rest, DType::kI64)});
       }
     });
   }
   Compare({}, [](Run& run) {
     const Tensor edges = run.Values(kEdges), x = run.Input({3, 3000});
-    run.kernels.Fill(NAN, x.Narrow(Box{{1, 2000}, {1, 2}}));
-    run.kernels.Fill(-INFINITY, x.Narrow(0, 2, 1));
-    run.kernels.Reduce(ReduceFn::kLogSumExp, x.Reshape({3, 3000, 1}), 1, run.Output({3, 1}));
-    run.kernels.ArgReduce(ReduceFn::kMax, x.Reshape({3, 3000, 1}), 0, run.Output({3, 1}),
-                          run.Output({3, 1}, DType::kI64));
+    run.Call(Fill{NAN, x.Narrow(Box{{1, 2000}, {1, 2}})});
+    run.Call(Fill{-INFINITY, x.Narrow(0, 2, 1)});
+    run.Call(Reduce{ReduceFn::kLogSumExp, x.Reshape({3, 3000, 1}), 1, run.Output({3, 1})});
+    run.Call(ArgReduce{ReduceFn::kMax, x.Reshape({3, 3000, 1}), 0, run.Output({3, 1}),
+                       run.Output({3, 1}, DType::kI64)});
     for (const bool descending : {false, true}) {
-      run.kernels.Sort(edges.Reshape({1, 17}), descending, run.Output({1, 17}),
-                       run.Output({1, 17}, DType::kI64));
+      run.Call(Sort{edges.Reshape({1, 17}), descending, run.Output({1, 17}),
+                    run.Output({1, 17}, DType::kI64)});
       for (const int64_t k : {1, 50, 2999, 3000}) {
-        run.kernels.Sort(x, descending, run.Output({3, k}), run.Output({3, k}, DType::kI64));
+        run.Call(Sort{x, descending, run.Output({3, k}), run.Output({3, k}, DType::kI64)});
       }
     }
   });
@@ -155,19 +172,19 @@ TEST_CASE("softmax, norms and their gradients take any row length") {
       const int64_t rows = shape[0], n = shape[1];
       const Tensor x = run.Input(shape), dy = run.Input(shape, -0.1, 0.1), gain = run.Input({n});
       for (const bool flag : {false, true}) {
-        run.kernels.Softmax(x, flag, run.Output(shape));
-        run.kernels.SoftmaxGrad(run.Input(shape, -1, 0), dy, flag, run.Output(shape));
+        run.Call(Softmax{x, flag, run.Output(shape)});
+        run.Call(SoftmaxGrad{run.Input(shape, -1, 0), dy, flag, run.Output(shape)});
         const NormArgs args = {1e-5, flag};
-        run.kernels.Norm(args, x, gain, flag ? run.Input({n}) : Tensor(), run.Output(shape));
-        run.kernels.Norm(args, x, {}, {}, run.Output(shape));
-        run.kernels.NormGrad(args, x, flag ? gain : Tensor(), dy, run.Output(shape));
-        run.kernels.NormWeightGrad(args, x, dy, run.Output({n}));
+        run.Call(Norm{args, x, gain, flag ? run.Input({n}) : Tensor(), run.Output(shape)});
+        run.Call(Norm{args, x, {}, {}, run.Output(shape)});
+        run.Call(NormGrad{args, x, flag ? gain : Tensor(), dy, run.Output(shape)});
+        run.Call(NormWeightGrad{args, x, dy, run.Output({n})});
       }
       const Tensor scale = run.Input({rows}).Cast(Widened(run.dtype()));
-      run.kernels.Fill(0, scale.Narrow(0, 1, 1));
-      run.kernels.CrossEntropyGrad(x, run.Input({rows}, 2, 3).Cast(scale.dtype()),
-                                   Tensor::Full(run.device(), {rows}, n + 9, DType::kI64), scale,
-                                   10, run.Output(shape));
+      run.Call(Fill{0, scale.Narrow(0, 1, 1)});
+      run.Call(CrossEntropyGrad{x, run.Input({rows}, 2, 3).Cast(scale.dtype()),
+                                Tensor::Full(run.device(), {rows}, n + 9, DType::kI64), scale, 10,
+                                run.Output(shape)});
     });
   }
 }
@@ -177,9 +194,8 @@ TEST_CASE("rows are selected and added within a shard") {
     Compare({.scale = 1024, .dtypes = {DType::kF32, DType::kBF16}}, [=](Run& run) {
       const Tensor index = Tensor::FromVector<int64_t>(run.device(), {4, 0, 2, 4, 9}, {5});
       const IndexRange range = {2, 10, "test"};
-      run.kernels.IndexSelect(run.Input({2, 3, inner}), index, range, run.Output({2, 5, inner}));
-      run.kernels.IndexAdd(run.Input({2, 5, inner}, 50, 90), index, range,
-                           run.Output({2, 3, inner}));
+      run.Call(IndexSelect{run.Input({2, 3, inner}), index, range, run.Output({2, 5, inner})});
+      run.Call(IndexAdd{run.Input({2, 5, inner}, 50, 90), index, range, run.Output({2, 3, inner})});
     });
   }
 }
@@ -199,22 +215,22 @@ TEST_CASE("every path of a product gives the product") {
     Compare(tolerance, [&](Run& run) {
       const Tensor a = run.Input({m, k}), b = run.Input({k, n + 3}).Narrow(1, 1, n);
       const Tensor a_t = run.Input({k, m}).Transpose(0, 1), b_t = run.Input({n, k}).Transpose(0, 1);
-      run.kernels.Matmul(a, b, run.Input({n}), run.Output({m, n}));
-      run.kernels.Matmul(a, b_t, {}, run.Output({m, n}));
-      run.kernels.Matmul(a_t, b, {}, run.Output({m, n}));
+      run.Call(Matmul{a, b, run.Input({n}), run.Output({m, n})});
+      run.Call(Matmul{a, b_t, {}, run.Output({m, n})});
+      run.Call(Matmul{a_t, b, {}, run.Output({m, n})});
       if (large) return;
-      run.kernels.Matmul(run.Input({2, m, k}), b_t.Expand({2, k, n}), run.Input({n}),
-                         run.Output({2, m, n}));
-      run.kernels.Matmul(a, run.Input({k, n, 2}).AsStrided({k, n}, {2 * n, 2}), {},
-                         run.Output({m, n}));
+      run.Call(Matmul{run.Input({2, m, k}), b_t.Expand({2, k, n}), run.Input({n}),
+                      run.Output({2, m, n})});
+      run.Call(
+          Matmul{a, run.Input({k, n, 2}).AsStrided({k, n}, {2 * n, 2}), {}, run.Output({m, n})});
     });
   }
 }
 
 TEST_CASE("a batch of large products is shared among threads") {
   Compare({.scale = 201, .dtypes = {DType::kF32}}, [](Run& run) {
-    run.kernels.Matmul(run.Input({2, 203, 201}), run.Input({2, 201, 270}), run.Input({270}),
-                       run.Output({2, 203, 270}));
+    run.Call(Matmul{run.Input({2, 203, 201}), run.Input({2, 201, 270}), run.Input({270}),
+                    run.Output({2, 203, 270})});
   });
 }
 
@@ -235,16 +251,16 @@ TEST_CASE("attention agrees when decoding and in blocks, and never sees a hidden
       Compare({.roundings = 32}, [&](Run& run) {
         const AttentionTensors t = AttentionInputs(run, queries, keys, size[2]);
         const Box last_visible = {{0, first + queries - 1, 0, 0}, {1, 1, 1, 20}};
-        if (dropout == 0) run.kernels.Fill(NAN, t.value.Narrow(last_visible));
-        run.kernels.Fill(NAN, t.key.Narrow(1, first + queries, keys - first - queries));
-        run.kernels.Attention(args, t);
+        if (dropout == 0) run.Call(Fill{NAN, t.value.Narrow(last_visible)});
+        run.Call(Fill{NAN, t.key.Narrow(1, first + queries, keys - first - queries)});
+        run.Call(Attention{args, t});
       });
       args.causal = dropout == 0;
       Compare({.roundings = 64, .dtypes = {DType::kF32}}, [&](Run& run) {
         const AttentionTensors t = AttentionInputs(run, queries, keys, size[2]);
-        run.kernels.Attention(args, t);
-        run.kernels.AttentionGrad(args, t, run.Input(t.out.shape()), run.Output(t.out.shape()),
-                                  run.Output(t.key.shape()), run.Output(t.key.shape()));
+        run.Call(Attention{args, t});
+        run.Call(AttentionGrad{args, t, run.Input(t.out.shape()), run.Output(t.out.shape()),
+                               run.Output(t.key.shape()), run.Output(t.key.shape())});
       });
     }
   }
@@ -255,20 +271,20 @@ TEST_CASE("random numbers follow the stream, and a shard has the whole's bits") 
     // The counter's low word wraps around within this.
     const RandomPlace place = {0x123456789abcdef, (int64_t{1} << 34) - 101, {1030, 1}};
     const Tensor x = run.Input({3, 1030});
-    for (const double p : {0.0, 0.5, 1.0}) run.kernels.Dropout(x, p, place, run.Output({3, 1030}));
+    for (const double p : {0.0, 0.5, 1.0}) run.Call(Dropout{x, p, place, run.Output({3, 1030})});
 
-    run.kernels.Random(Distribution::kUniform, place, run.Output({3, 1030}, DType::kF32));
+    run.Call(Random{Distribution::kUniform, place, run.Output({3, 1030}, DType::kF32)});
 
     const Tensor whole = Tensor::Empty(run.device(), {3, 1030}, DType::kF32);
-    run.kernels.Random(Distribution::kNormal, place, whole);
+    run.Call(Random{Distribution::kNormal, place, whole});
     for (const int64_t width : {1, 67}) {
       const Tensor part = Tensor::Empty(run.device(), {3, width}, DType::kF32);
-      run.kernels.Random(Distribution::kNormal, {place.key, place.first + 6, place.strides}, part);
+      run.Call(Random{Distribution::kNormal, {place.key, place.first + 6, place.strides}, part});
       ExpectSameBits(part, whole.Narrow(1, 6, width));
     }
   });
   Compare({.dtypes = {DType::kF32}}, [](Run& run) {
-    run.kernels.Random(Distribution::kNormal, {7, 2, {1}}, run.Output({999}, DType::kF32));
+    run.Call(Random{Distribution::kNormal, {7, 2, {1}}, run.Output({999}, DType::kF32)});
   });
 }
 
@@ -276,8 +292,8 @@ TEST_CASE("rotary turns pairs both ways") {
   Compare({}, [](Run& run) {
     const Tensor frequencies = run.Values({1, 0.5, 0.125}).Cast(Widened(run.dtype()));
     for (const int64_t first : {0, 100000}) {
-      run.kernels.Rotary(run.Input({2, 5, 2, 6}), frequencies, first, first > 0,
-                         run.Output({2, 5, 2, 6}));
+      run.Call(
+          Rotary{run.Input({2, 5, 2, 6}), frequencies, first, first > 0, run.Output({2, 5, 2, 6})});
     }
   });
 }
@@ -291,21 +307,21 @@ TEST_CASE("optimizers update every element of a list once") {
       for (const int64_t n : {0, 5, 1025, 70001}) {
         const UpdateSlot& slot = list.emplace_back(run.Output({n}), run.Input({n}),
                                                    run.WideOutput({n}), run.WideOutput({n}), 0.1);
-        run.kernels.Copy(run.Input({n}), slot.parameter);
-        run.kernels.Copy(run.Input({n}), slot.first);
-        run.kernels.Copy(run.Input({n}, 1, 2), slot.second);
+        run.Call(Copy{run.Input({n}), slot.parameter});
+        run.Call(Copy{run.Input({n}), slot.first});
+        run.Call(Copy{run.Input({n}, 1, 2), slot.second});
         grads.push_back(slot.grad);
       }
       return list;
     };
-    run.kernels.AdamW({0.1, 0.9, 0.99, 1e-8, 0.19, 0.0199}, slots(), scale);
-    run.kernels.Sgd({0.1, 0.9}, slots(), {});
+    run.Call(AdamW{{0.1, 0.9, 0.99, 1e-8, 0.19, 0.0199}, slots(), scale});
+    run.Call(Sgd{{0.1, 0.9}, slots(), {}});
     grads.push_back(Tensor::Full(run.device(), {3}, 7, DType::kF64));
     const Tensor sum = Tensor::Empty(run.device(), {}, DType::kF64);
-    run.kernels.SumSquaresAll(grads, sum);
-    run.kernels.Copy(sum, run.WideOutput({}));
+    run.Call(SumSquaresAll{grads, sum});
+    run.Call(Copy{sum, run.WideOutput({})});
   });
 }
 
 }  // namespace
-}  // namespace weft::internal
+}  // namespace weft::kernels

@@ -1,10 +1,14 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 
+#include "weft/kernels/builtin/matmul.h"
+#include "weft/kernels/builtin/norm.h"
+#include "weft/kernels/builtin/reduce.h"
+#include "weft/kernels/builtin/unary.h"
 #include "weft/kernels/cpu/thread_pool.h"
 #include "weft/tests/kernels/cpu/comparison.h"
 
-namespace weft::internal {
+namespace weft::kernels {
 namespace {
 
 TEST_CASE("a pool runs each task once, and no two at once under one thread's number") {
@@ -41,17 +45,17 @@ TEST_CASE("the bits of a result do not depend on how its work is cut") {
   const DType dtype = GENERATE(DType::kF32, DType::kBF16);
   const auto compute = [&](int threads) {
     const auto cpu = MakeCpuDevice(threads);
-    testing::Run run(*cpu, cpu->kernels(), dtype, /*reference=*/false);
+    testing::Run run(*cpu, dtype, /*reference=*/false);
     for (const int64_t m : {1, 5, 37}) {
       const Tensor a = run.Input({m, 300});
-      run.kernels.Matmul(a, run.Input({300, 701}), run.Input({701}), run.Output({m, 701}));
-      run.kernels.Matmul(a, run.Input({701, 300}).Transpose(0, 1), {}, run.Output({m, 701}));
+      run.Call(Matmul{a, run.Input({300, 701}), run.Input({701}), run.Output({m, 701})});
+      run.Call(Matmul{a, run.Input({701, 300}).Transpose(0, 1), {}, run.Output({m, 701})});
     }
-    run.kernels.Matmul(run.Input({401, 90}), run.Input({90, 101}), {}, run.Output({401, 101}));
+    run.Call(Matmul{run.Input({401, 90}), run.Input({90, 101}), {}, run.Output({401, 101})});
     const Tensor x = run.Input({301, 1003});
-    run.kernels.Reduce(ReduceFn::kSum, x.Reshape({1, 301, 1003}), 1, run.WideOutput({1, 1003}));
-    run.kernels.NormWeightGrad({1e-5, true}, x, x, run.Output({1003}));
-    run.kernels.Unary(UnaryFn::kSilu, x, run.Output(x.shape()));
+    run.Call(Reduce{ReduceFn::kSum, x.Reshape({1, 301, 1003}), 1, run.WideOutput({1, 1003})});
+    run.Call(NormWeightGrad{{1e-5, true}, x, x, run.Output({1003})});
+    run.Call(Unary{UnaryFn::kSilu, x, run.Output(x.shape())});
     return run.outputs();
   };
   const std::vector<Tensor> whole = compute(1);
@@ -65,4 +69,4 @@ TEST_CASE("the bits of a result do not depend on how its work is cut") {
 }
 
 }  // namespace
-}  // namespace weft::internal
+}  // namespace weft::kernels

@@ -8,7 +8,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-namespace weft::internal {
+namespace weft::kernels {
 namespace {
 
 struct Matrix {
@@ -161,4 +161,4 @@ TEST_CASE("a product that cuBLASLt cannot do is handed back, and one that fails 
 }
 
 }  // namespace
-}  // namespace weft::internal
+}  // namespace weft::kernels

@@ -4,8 +4,11 @@
 #include <stdexcept>
 #include <thread>
 
+#include "weft/kernels/builtin/binary.h"
+#include "weft/kernels/builtin/copy_all.h"
+#include "weft/kernels/builtin/fill.h"
+#include "weft/kernels/builtin/reduce.h"
 #include "weft/kernels/cuda_device.h"
-#include "weft/kernels/kernels.h"
 #include "weft/tests/support/files.h"
 
 namespace weft {
@@ -23,10 +26,10 @@ std::shared_ptr<Device> Gpu(const CudaOptions& options = {}) {
 
 // Queues enough work to keep the GPU behind the host, after which `x` is 1 larger.
 void SlowIncrement(const Tensor& x) {
-  internal::Kernels& kernels = x.device().kernels();
+  Device& device = x.device();
   const Tensor ballast = Tensor::Empty(x.device(), {1 << 26}, DType::kF32);
-  for (int i = 0; i < 50; ++i) kernels.Fill(i, ballast);
-  kernels.BinaryScalar(internal::BinaryFn::kAdd, x, 1, false, x);
+  for (int i = 0; i < 50; ++i) device.Run(kernels::Fill{i, ballast});
+  device.Run(kernels::BinaryScalar{kernels::BinaryFn::kAdd, x, 1, false, x});
 }
 
 TEST_CASE("a GPU that is not there is refused with the reason") {
@@ -69,8 +72,8 @@ TEST_CASE("events order the streams of two devices, on one GPU and on two") {
     const Event written = writer->Record(Stream::kCompute);
     other->WaitOn(Stream::kCommunication, written);
     other->WaitOn(Stream::kCompute, other->Record(Stream::kCommunication));
-    const internal::CopyPair pair[] = {{x, copy}};
-    other->kernels().CopyAll(pair);
+    const kernels::CopyPair pair[] = {{x, copy}};
+    other->Run(kernels::CopyAll{pair});
     CHECK(copy.ToVector<float>() == std::vector<float>(5, 2));
     CHECK(writer->Reached(written));
   }
@@ -108,10 +111,10 @@ TEST_CASE("kernels reach elements past 2^32") {
   const auto gpu = Gpu();
   constexpr int64_t kCount = (int64_t{1} << 32) + 5;
   const Tensor x = Tensor::Full(*gpu, {1, kCount, 1}, false, DType::kBool);
-  gpu->kernels().Fill(true, x.Narrow(1, kCount - 2, 1));
+  gpu->Run(kernels::Fill{true, x.Narrow(1, kCount - 2, 1)});
   const Tensor value = Tensor::Empty(*gpu, {1, 1}, DType::kBool);
   const Tensor index = Tensor::Empty(*gpu, {1, 1}, DType::kI64);
-  gpu->kernels().ArgReduce(internal::ReduceFn::kMax, x, 0, value, index);
+  gpu->Run(kernels::ArgReduce{kernels::ReduceFn::kMax, x, 0, value, index});
   CHECK(index.ToVector<int64_t>()[0] == kCount - 2);
 }
 

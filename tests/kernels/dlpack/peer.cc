@@ -1,9 +1,9 @@
 // weft's side of an exchange with another library, as C functions.
 
 #include "weft/base/error.h"
+#include "weft/kernels/builtin/binary.h"
 #include "weft/kernels/device.h"
 #include "weft/kernels/dlpack.h"
-#include "weft/kernels/kernels.h"
 
 // Imports a tensor, doubles it in place and exports it with its dims reversed. Returns null, after
 // printing why, if it is refused.
@@ -11,7 +11,7 @@ extern "C" DLManagedTensorVersioned* DoubleAndReverse(DLManagedTensorVersioned* 
   try {
     const auto cpu = weft::MakeCpuDevice();
     const weft::Tensor x = weft::FromDLPack(*cpu, managed);
-    cpu->kernels().Binary(weft::internal::BinaryFn::kAdd, x, x, x);
+    cpu->Run(kernels::Binary{weft::kernels::BinaryFn::kAdd, x, x, x});
     weft::Dims order;
     for (int dim = x.ndim() - 1; dim >= 0; --dim) order.push_back(dim);
     return weft::ToDLPack(x.Permute(order));
