@@ -9,8 +9,9 @@
 #include "weft/kernels/trace.h"
 
 namespace weft::internal {
+namespace {
 
-// A cached redistribution or, with a shift, a cached Paste.
+// The cached plan of a redistribution or, if it has a shift, of a Paste.
 class ReshardPlan : public PlanCache::Entry {
  public:
   static std::shared_ptr<const ReshardPlan> Get(Context& context, const Spec& from, const Spec& to,
@@ -38,28 +39,31 @@ class ReshardPlan : public PlanCache::Entry {
     if (to.mesh() != from.mesh()) context.CheckMesh(to.mesh());
     for (const Step& step : steps_) {
       routed_.emplace_back(context, step);
-      if (step.communicates()) last_collective_ = size() - 1;
+      communicates_ |= step.communicates();
     }
   }
 
   const Spec& to() const { return to_; }
-  int size() const { return static_cast<int>(routed_.size()); }
-  const RoutedStep& operator[](int i) const { return routed_[i]; }
-  // -1 if there is no traffic.
-  int last_collective() const { return last_collective_; }
+  const std::vector<RoutedStep>& routed() const { return routed_; }
+  bool communicates() const { return communicates_; }
 
-  // Tells those who watch, and returns the shard to start from.
-  Tensor Begin(const DTensor& source, std::string_view op) const {
-    if (!op.empty() && last_collective_ >= 0) {
+  // Tells the strict scope, the tracer and the observer that the plan is about to run.
+  void Announce(std::string_view op) const {
+    if (!op.empty() && communicates_) {
       if (context_.strict) Fail("{}; a strict scope forbids implicit traffic", Describe(op));
       if (Tracer* tracer = context_.world().tracer()) tracer->NoteReshard(Describe(op));
     }
     if (context_.observer != nullptr) context_.observer->OnSteps(op, steps_);
+  }
+
+  // Announces the plan, and returns the shard to start from.
+  Tensor Begin(const DTensor& source, std::string_view op) const {
+    Announce(op);
     return holds_source_ ? source.local() : Tensor();
   }
 
-  Tensor Run(Tensor local, int first, int end) const {
-    for (int i = first; i < end; ++i) local = routed_[i].Run(local);
+  Tensor Run(Tensor local) const {
+    for (const RoutedStep& step : routed_) local = step.Run(local);
     return local;
   }
 
@@ -82,20 +86,23 @@ class ReshardPlan : public PlanCache::Entry {
   std::vector<Step> steps_;
   bool holds_source_;
   std::vector<RoutedStep> routed_;
-  int last_collective_ = -1;
+  bool communicates_ = false;
 };
+
+}  // namespace
 
 DTensor Reshard(const DTensor& tensor, const Spec& to, std::string_view op) {
   Context& context = Context::Of(tensor);
   if (tensor.spec() == to) return tensor.Detach();
   const auto plan = ReshardPlan::Get(context, tensor.spec(), to);
-  Tensor shard = plan->Run(plan->Begin(tensor, op), 0, plan->size());
+  Tensor shard = plan->Run(plan->Begin(tensor, op));
   if (shard.defined() && shard.wrapped()) shard = shard.Clone();  // See Detach.
   DTensor result = context.Make(plan->to(), std::move(shard));
-  // What can be loaded again can be resharded again, so the graph need not hold the copy either.
-  if (tensor.state().reload != nullptr && plan->last_collective() < 0) {
+  // If backward can reload the source, it can reshard it again, so the graph need not keep the
+  // copy.
+  if (tensor.state().reload != nullptr && !plan->communicates()) {
     result.state().reload = std::make_shared<const std::function<Tensor()>>(
-        [plan, reload = tensor.state().reload] { return plan->Run((*reload)(), 0, plan->size()); });
+        [plan, reload = tensor.state().reload] { return plan->Run((*reload)()); });
   }
   return result;
 }
@@ -114,31 +121,24 @@ DTensor ReshardForOp(const DTensor& tensor, const Spec& to, std::string_view op)
   return result;
 }
 
-PendingReshard::PendingReshard(const DTensor& tensor, const Spec& to)
-    : context_(&Context::Of(tensor)), plan_(ReshardPlan::Get(*context_, tensor.spec(), to)) {
-  const int last = plan_->last_collective();
-  local_ = plan_->Run(plan_->Begin(tensor, ""), 0, last);
-  if (last >= 0) local_ = (*plan_)[last].Run(local_, {}, &work_);
-}
-
-DTensor PendingReshard::Wait() {
-  const int last = plan_->last_collective();
-  work_.Wait();
-  if (last >= 0) (*plan_)[last].Finish(local_);
-  return context_->Make(plan_->to(),
-                        plan_->Run(std::exchange(local_, {}), last + 1, plan_->size()));
+std::shared_ptr<const std::vector<RoutedStep>> ReshardSteps(Context& context, const Spec& from,
+                                                            const Spec& to) {
+  const auto plan = ReshardPlan::Get(context, from, to);
+  plan->Announce("");
+  return {plan, &plan->routed()};
 }
 
 void Paste(const DTensor& source, const Dims& shift, const DTensor& target) {
   const auto plan = ReshardPlan::Get(Context::Of(source), source.spec(), target.spec(), shift);
-  // Taken first, so that a source which is also the target is read from before the write.
+  const RoutedStep& step = plan->routed()[0];
+  // The source is taken first, so that it keeps its old values if it is also the target.
   const Tensor from = plan->Begin(source, "");
   if (!target.has_local()) {
-    (*plan)[0].Run(from);
+    step.Run(from);
   } else if (target.local().wrapped()) {
-    (*plan)[0].Run(from.defined() ? from.Clone() : from, target.local());
+    step.Run(from.defined() ? from.Clone() : from, target.local());
   } else {
-    (*plan)[0].Run(from, MutableLocal(target));
+    step.Run(from, MutableLocal(target));
   }
 }
 

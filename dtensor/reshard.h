@@ -2,35 +2,26 @@
 
 #include <memory>
 #include <string_view>
+#include <vector>
 
 #include "weft/dtensor/dtensor.h"
 
 // Runs redistribution plans. Nothing here is recorded for backward unless it says so.
 namespace weft::internal {
 
-class ReshardPlan;
+class RoutedStep;
 
-// `tensor` as `to`. The result may be a view of its shard. A non-empty `op` makes this an implicit
-// reshard on that op's behalf, which a StrictScope refuses and a trace notes.
+// Returns `tensor` in the layout `to`. The result may be a view of its shard. A non-empty `op`
+// makes this an implicit reshard on that op's behalf, which a StrictScope refuses and a trace
+// notes.
 DTensor Reshard(const DTensor& tensor, const Spec& to, std::string_view op = "");
 
 // An implicit Reshard that is recorded for backward.
 DTensor ReshardForOp(const DTensor& tensor, const Spec& to, std::string_view op);
 
-// A Reshard whose last collective runs in the background until Wait.
-class PendingReshard {
- public:
-  PendingReshard(const DTensor& tensor, const Spec& to);
-
-  // Call it once.
-  DTensor Wait();
-
- private:
-  Context* context_;
-  std::shared_ptr<const ReshardPlan> plan_;
-  Tensor local_;
-  Work work_;
-};
+// The steps of a Reshard, for a caller that is about to run them itself.
+std::shared_ptr<const std::vector<RoutedStep>> ReshardSteps(Context& context, const Spec& from,
+                                                            const Spec& to);
 
 // Overwrites element i + shift of `target` with element i of `source`, wherever both exist. They
 // have one dtype and as many dims, and are Partial on the same axes.

@@ -93,18 +93,21 @@ Tensor RoutedStep::Run(const Tensor& source, const Tensor& into, Work* work) con
 }
 
 void RoutedStep::Communicate(const Tensor& source, const Tensor& target, Work* work) const {
+  if (step_.kind == Kind::kAllReduce) return Issue({&source, 1}, {&target, 1}, work);
+  Issue(Views(source, route_.sends), Views(target, route_.receives), work);
+}
+
+void RoutedStep::Issue(std::span<const Tensor> sends, std::span<const Tensor> receives,
+                       Work* work) const {
   if (group_ == nullptr) group_ = &context_.world().group(route_.group, step_.from.device());
-  if (route_.sends.empty() && route_.receives.empty()) return;
-  Collective collective = {
-      .kind = CollectiveOf(step_.kind), .to = to_, .from = from_, .op = op_, .axes = axes_};
-  std::vector<Tensor> sends, receives;
-  if (step_.kind == Kind::kAllReduce) {
-    collective.sends = {&source, 1};
-    collective.receives = {&target, 1};
-  } else {
-    collective.sends = sends = Views(source, route_.sends);
-    collective.receives = receives = Views(target, route_.receives);
-  }
+  if (sends.empty() && receives.empty()) return;
+  const Collective collective = {.kind = CollectiveOf(step_.kind),
+                                 .sends = sends,
+                                 .receives = receives,
+                                 .to = to_,
+                                 .from = from_,
+                                 .op = op_,
+                                 .axes = axes_};
   if (work != nullptr) {
     *work = group_->Start(collective);
   } else {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "weft/dtensor/context.h"
@@ -13,12 +14,17 @@ class RoutedStep {
   RoutedStep(Context& context, const Step& step);
 
   const Step& step() const { return step_; }
+  const Route& route() const { return route_; }
+  ReduceOp op() const { return op_; }
 
-  // The rank's shard after the step, from its shard before; either is undefined outside its mesh.
-  // A move writes into `into` if that is given. With `work`, a collective is only started, and
-  // after waiting the caller must call Finish.
+  // Takes the rank's shard before the step and returns its shard after it. Either is undefined
+  // outside its mesh. The result is written into `into` if that is given. With `work`, a collective
+  // is only started, and the caller must call Finish after waiting for it.
   Tensor Run(const Tensor& source, const Tensor& into = {}, Work* work = nullptr) const;
   void Finish(const Tensor& result) const;
+
+  // Issues the step's collective on these tensors, one for each piece of the route.
+  void Issue(std::span<const Tensor> sends, std::span<const Tensor> receives, Work* work) const;
 
  private:
   Tensor NewTarget() const;
@@ -33,7 +39,7 @@ class RoutedStep {
   std::vector<int> to_, from_;
   ReduceOp op_ = ReduceOp::kSum;
   int64_t averaged_ = 1;  // What a reduction's sum is divided by.
-  // Made on first use: making it is collective, and planning must not be.
+  // The group is made on first use, because making it is collective and planning must not be.
   mutable Communicator* group_ = nullptr;
 };
 

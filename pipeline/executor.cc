@@ -104,6 +104,7 @@ class Executor {
       if (const auto* group = std::get_if<HopGroup>(&step)) {
         in_flight_.push_back(Start(*group));
       } else {
+        if (&step == &job_.program.back()) job_.before_last_action(std::get<Action>(step).stage);
         RunAction(std::get<Action>(step));
       }
     }

@@ -19,6 +19,8 @@ struct Job {
   const decltype(PipelineOptions::loss)* loss;
   // Whether the stages' gradient callbacks are due.
   bool reduces;
+  // Called with the stage of the program's last step, if that is an action, just before it runs.
+  std::function<void(int stage)> before_last_action;
 };
 
 // Only the last stage's ranks get anything.

@@ -6,9 +6,10 @@
 
 #include "weft/base/error.h"
 #include "weft/dtensor/context.h"
+#include "weft/dtensor/parallel/gradient_reducer.h"
 #include "weft/dtensor/reshard.h"
 #include "weft/pipeline/executor.h"
-#include "weft/pipeline/gradient_reducer.h"
+#include "weft/pipeline/tied_gradients.h"
 
 namespace weft {
 namespace {
@@ -51,7 +52,7 @@ class Pipeline::State {
         options_(std::move(options)),
         courier_(stages_),
         links_(stages_),
-        reducer_(stages_, courier_, links_, options_.tied) {}
+        tied_(stages_, courier_, links_, options_.tied) {}
 
   internal::JobResult Run(std::span<const Microbatch> microbatches, Goal goal) {
     const bool backward = goal >= Goal::kGradients, reduces = goal == Goal::kReducedGradients;
@@ -60,16 +61,26 @@ class Pipeline::State {
       Fail("pipeline: Train and Evaluate need PipelineOptions::loss");
     }
     Begin();
-    if (backward) reducer_.Reopen();
+    if (backward) tied_.Reopen();
+    // A rank's collectives share one queue, so a reduction would hold up any hop that came after
+    // it. Only the rank's last action, which no hop follows, overlaps with its stage's reduction.
+    std::optional<internal::GradientReducer> overlapped;
+    const auto overlap = [&](int index) {
+      const Stage& stage = stages_[index];
+      if (!reduces || stage.before_last_backward || stage.finish_backward) return;
+      if (stages_.Runs(index)) overlapped.emplace(stage.parameters).BeforeLastBackward();
+    };
     internal::JobResult result =
         Execute(stages_, courier_, links_,
                 {lowered.schedule, lowered.program, microbatches,
-                 goal == Goal::kOutputs ? nullptr : &options_.loss, reduces});
+                 goal == Goal::kOutputs ? nullptr : &options_.loss, reduces, overlap});
+    if (overlapped) overlapped->Finish();
     if (reduces) {
       for (const int stage : stages_.own()) {
         if (stages_[stage].finish_backward) stages_[stage].finish_backward();
       }
-      reducer_.Reduce();
+      for (const int stage : stages_.own()) internal::ReduceGradients(stages_[stage].parameters);
+      tied_.Sum();
     }
     busy_ = false;
     return result;
@@ -188,7 +199,7 @@ class Pipeline::State {
   PipelineOptions options_;
   internal::Courier courier_;
   internal::Links links_;
-  internal::GradientReducer reducer_;
+  internal::TiedGradients tied_;
   std::map<std::pair<int, bool>, Lowered> lowered_;
   bool busy_ = false;
 };

@@ -128,7 +128,7 @@ class BackwardPass::State {
     const std::shared_ptr<Node> node = std::move(task.node);
     if (!task.grads[0].defined() || node->frozen) return;
     AccumulateGrad(node->grad, std::move(task.grads[0]));
-    for (const auto& callback : node->on_accumulated) callback();
+    if (node->on_accumulated) node->on_accumulated();
   }
 
   static bool AddToSum(const Task& task) {

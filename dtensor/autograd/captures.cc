@@ -37,12 +37,15 @@ void Captures::AddTensor(const DTensor& tensor) {
   if (IsOwn(tensor) || tensor.state().reload != nullptr) return;
   if (!seen_.insert(&tensor.state()).second) return;
   if (outer_ != nullptr) outer_->AddTensor(tensor);
-  swaps_.emplace_back([weak = tensor.weak_state(), kept = StandIn(tensor)] {
+  const DTensor kept = StandIn(tensor);
+  kept.state().writes = tensor.state().writes;
+  swaps_.emplace_back([weak = tensor.weak_state(), kept] {
     const std::shared_ptr<TensorState> state = weak.lock();
     if (state == nullptr) return;
     std::swap(state->spec, kept.state().spec);
     std::swap(state->local, kept.state().local);
     std::swap(state->edge, kept.state().edge);
+    std::swap(state->writes, kept.state().writes);
   });
 }
 

@@ -44,9 +44,10 @@ class Node {
   bool reusable = false;  // It saves nothing, so separate passes may all run through it.
   std::list<Hook> hooks;  // A list, since a hook may add another.
 
-  // Of a leaf. The callbacks run each time that a pass has added all of its share to `grad`.
+  // The rest belongs to a leaf, whose gradient accumulates in a layout that suits outputs[0].
   DTensor grad;
-  std::vector<std::function<void()>> on_accumulated;
+  // If set, this is called each time that a pass has added all of its share to `grad`.
+  std::function<void()> on_accumulated;
   const TensorState* owner = nullptr;  // Only this tensor can freeze it; others may share the leaf.
   bool frozen = false;                 // Passes that reach it add nothing.
 };

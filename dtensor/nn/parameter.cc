@@ -6,6 +6,7 @@
 
 #include "weft/base/error.h"
 #include "weft/dtensor/context.h"
+#include "weft/dtensor/nn/parameter_state.h"
 #include "weft/dtensor/ops/creation.h"
 #include "weft/dtensor/reshard.h"
 #include "weft/kernels/builtin/binary.h"
@@ -15,20 +16,27 @@
 
 namespace weft::internal {
 
-bool ComputeLayout::Holds(const Spec& spec) const {
-  return dtype.value_or(spec.dtype()) == spec.dtype() &&
-         std::ranges::all_of(whole_axes, [&](const std::string& name) {
-           const std::optional<int> axis = spec.mesh().FindAxis(name);
-           return !axis || spec.placement(*axis).is_replicate();
-         });
-}
+ParameterState& ParameterState::Of(const nn::Parameter& parameter) { return parameter.state(); }
 
-Spec ComputeLayout::Of(const Spec& stored) const {
-  Spec spec = stored.With(dtype.value_or(stored.dtype()));
-  for (const std::string& name : whole_axes) {
-    if (const auto axis = spec.mesh().FindAxis(name)) spec = spec.With(*axis, Replicate());
+DTensor ParameterState::Current(const nn::Parameter& parameter) {
+  ParameterState& state = Of(parameter);
+  const Context& context = Context::Of(state.value);
+  if (context.captures != nullptr)
+    context.captures->AddHandle({parameter.state_, &state.substitute});
+  const DTensor& tensor = state.substitute.defined() ? state.substitute : state.value;
+  if (!state.substitute.defined() && !state.filled && tensor.mesh().Contains(context.rank())) {
+    Fail("parameter {} has no values yet: initialise its module or load weights first",
+         parameter.name());
   }
-  return spec;
+  if (const ComputeCopy* copy = state.copy_in_use;
+      copy != nullptr && &copy->tensor.state() == &tensor.state() && !copy->Matches(copy->source)) {
+    Fail(
+        "parameter {} was written after a wrapper had copied it for this call: write to it before "
+        "the call or after its last use",
+        parameter.name());
+  }
+  context.Touch(tensor);
+  return tensor;
 }
 
 }  // namespace weft::internal
@@ -36,7 +44,12 @@ Spec ComputeLayout::Of(const Spec& stored) const {
 namespace weft::nn {
 namespace {
 
-// `spec` on another mesh: axes of the same name keep their placements and their order.
+// Returns this rank's shard of `tensor` in the layout `spec`. It is undefined outside that mesh.
+Tensor ShardAs(const DTensor& tensor, const Spec& spec) {
+  return tensor.Detach().Redistribute(spec).state().local;
+}
+
+// Moves `spec` to another mesh. Axes of the same name keep their placements and their order.
 Spec MovedTo(const Spec& spec, const DeviceMesh& mesh, DeviceKind device) {
   Placements placements(mesh.ndim(), Replicate());
   for (int dim = 0; dim < spec.ndim(); ++dim) {
@@ -63,17 +76,6 @@ struct Parameter::Identity {
   std::shared_ptr<internal::NameClaim> claim = std::make_shared<internal::NameClaim>();
 };
 
-struct Parameter::Copy {
-  DTensor value, substitute;
-  // While a wrapper's copy is the substitute: that copy, and the writes to `value` that it has
-  // seen.
-  const internal::TensorState* stand_in = nullptr;
-  int64_t writes_seen = 0;
-  bool filled = false;
-  std::vector<std::string> innermost_axes;
-  internal::ComputeLayout compute_layout;
-};
-
 Parameter::Parameter(std::string name, const Shape& shape, const Init& init, DType dtype,
                      bool buffer)
     : identity_(new Identity{std::move(name), shape, init, dtype, buffer, buffer, {this}}) {
@@ -91,47 +93,27 @@ DType Parameter::dtype() const { return identity_->dtype; }
 bool Parameter::is_buffer() const { return identity_->buffer; }
 bool Parameter::tied() const { return identity_->users.size() > 1; }
 bool Parameter::frozen() const { return identity_->frozen; }
-bool Parameter::filled() const { return bound() && copy_->filled; }
-const DTensor& Parameter::value() const { return copy().value; }
+bool Parameter::filled() const { return bound() && state_->filled; }
+const DTensor& Parameter::value() const { return state().value; }
 
-Parameter::Copy& Parameter::copy() const {
+Parameter::State& Parameter::state() const {
   if (!bound()) Fail("parameter {} is on no mesh yet: call Bind on its module first", name());
-  return *copy_;
+  return *state_;
 }
 
 const void* Parameter::key() const {
-  return bound() ? static_cast<const void*>(copy_.get()) : identity_.get();
+  return bound() ? static_cast<const void*>(state_.get()) : identity_.get();
 }
 
-internal::ComputeLayout& Parameter::compute_layout() const { return copy().compute_layout; }
 internal::NameClaim& Parameter::claim() const { return *identity_->claim; }
 
-DTensor Parameter::Current() const {
-  const Copy& held = copy();
-  const internal::Context& context = internal::Context::Of(held.value);
-  if (context.captures != nullptr) context.captures->AddHandle({copy_, &copy_->substitute});
-  if (!held.substitute.defined() && !held.filled && held.value.mesh().Contains(context.rank())) {
-    Fail("parameter {} has no values yet: initialise its module or load weights first", name());
-  }
-  if (held.substitute.defined() && &held.substitute.state() == held.stand_in &&
-      held.writes_seen != held.value.state().writes) {
-    Fail(
-        "parameter {} was written after a wrapper had copied it for this call: write to it before "
-        "the call or after its last use",
-        name());
-  }
-  const DTensor& tensor = held.substitute.defined() ? held.substitute : held.value;
-  context.Touch(tensor);
-  return tensor;
-}
-
 DTensor Parameter::operator*() const {
-  DTensor tensor = Current();
-  const internal::ComputeLayout& layout = compute_layout();
-  if (!internal::Context::Of(tensor).in_module || layout.Holds(tensor.spec())) return tensor;
+  DTensor tensor = State::Current(*this);
+  const internal::ParameterLayouts& layouts = state_->layouts;
+  if (!internal::Context::Of(tensor).in_module || layouts.IsCompute(tensor.spec())) return tensor;
   // No wrapper has prepared it, as when a module reads the parameter of a child that it never
   // calls.
-  const Spec spec = layout.Of(tensor.spec());
+  const Spec spec = layouts.Compute(tensor.spec());
   DTensor whole = Cast(tensor.Redistribute(spec.With(tensor.dtype())), spec.dtype());
   whole.state().reload =
       std::make_shared<const std::function<Tensor()>>([shard = tensor.Detach(), spec] {
@@ -178,22 +160,21 @@ void Parameter::Bind(World& world, const DeviceMesh& mesh, DeviceKind device) {
   for (const Parameter* user : identity_->users) {
     if (user->bound() && user->spec().mesh() == mesh && user->spec().device() == device &&
         &user->value().world() == &world) {
-      return Adopt(user->copy_);
+      return Adopt(user->state_);
     }
   }
   const Spec target =
       bound() ? MovedTo(spec(), mesh, device)
               : Spec(mesh, shape(), Placements(mesh.ndim(), Replicate()), dtype(), device);
-  auto moved = std::make_shared<Copy>();
+  auto moved = std::make_shared<State>();
   Tensor shard;
   if (filled()) {
-    const DTensor there = value().Detach().Redistribute(target);
-    if (there.has_local()) shard = there.local().Clone();
+    shard = ShardAs(value(), target);
     moved->filled = true;
   }
   if (bound()) {
-    moved->innermost_axes = copy_->innermost_axes;
-    moved->compute_layout = copy_->compute_layout;
+    moved->innermost_axes = state_->innermost_axes;
+    moved->layouts = state_->layouts;
   }
   moved->value = internal::Context::Of(world).Make(target, std::move(shard));
   if (!frozen()) moved->value.RequireGrad();
@@ -201,9 +182,9 @@ void Parameter::Bind(World& world, const DeviceMesh& mesh, DeviceKind device) {
   Adopt(std::move(moved));
 }
 
-void Parameter::Adopt(std::shared_ptr<Copy> copy) {
-  const std::shared_ptr<Copy> left = std::exchange(copy_, std::move(copy));
-  const auto holds_it = [&](const Parameter* user) { return user->copy_ == left; };
+void Parameter::Adopt(std::shared_ptr<State> state) {
+  const std::shared_ptr<State> left = std::exchange(state_, std::move(state));
+  const auto holds_it = [&](const Parameter* user) { return user->state_ == left; };
   // An optimizer or a checkpoint that still has the old tensor must not go on with it unnoticed.
   if (left != nullptr && std::ranges::none_of(identity_->users, holds_it)) {
     internal::Rebind(left->value, spec(), Tensor());
@@ -223,29 +204,26 @@ void Parameter::SetDType(DType dtype) {
 void Parameter::Place(std::string_view axis, const Placement& placement) {
   if (placement.is_partial()) Fail("parameter {} cannot be placed as {}", name(), placement);
   const Spec placed = spec().With(spec().mesh().Axis(axis), placement);
-  std::erase(copy_->innermost_axes, axis);
+  std::erase(state_->innermost_axes, axis);
   Respec(placed);
 }
 
 void Parameter::PlaceInnermost(std::string_view axis, const Shard& shard) {
   const Spec placed = spec().With(spec().mesh().Axis(axis), shard);
-  std::erase(copy_->innermost_axes, axis);
-  copy_->innermost_axes.emplace_back(axis);
+  std::erase(state_->innermost_axes, axis);
+  state_->innermost_axes.emplace_back(axis);
   Respec(placed);
 }
 
 void Parameter::Respec(Spec spec) {
-  for (const std::string& axis_name : copy_->innermost_axes) {
+  for (const std::string& axis_name : state_->innermost_axes) {
     const std::optional<int> axis = spec.mesh().FindAxis(axis_name);
     if (axis && spec.placement(*axis).is_shard()) {
       spec = spec.With(*axis, Shard(spec.placement(*axis).dim()));
     }
   }
   if (spec == this->spec()) return;
-  Tensor shard;
-  // A view would keep the whole of the old shard alive.
-  if (value().has_local()) shard = internal::Reshard(value(), spec).local().Clone();
-  internal::Rebind(value(), spec, std::move(shard));
+  internal::Rebind(value(), spec, value().has_local() ? ShardAs(value(), spec) : Tensor());
 }
 
 void Parameter::Fill(const std::function<void(const Box& box, const Tensor& shard)>& write) {
@@ -255,7 +233,7 @@ void Parameter::Fill(const std::function<void(const Box& box, const Tensor& shar
     write(fresh.box(), fresh.local());
     internal::Rebind(value(), fresh.spec(), fresh.local());
   }
-  copy_->filled = true;
+  state_->filled = true;
 }
 
 void Parameter::Fill(const Tensor& whole) {
@@ -305,21 +283,16 @@ Substitution::Substitution(Parameter& parameter, DTensor tensor) {
     Fail("{} cannot stand in for parameter {}, whose shape is {}", tensor.spec(), parameter.name(),
          parameter.shape());
   }
-  previous_ = std::exchange(parameter.copy().substitute, std::move(tensor));
-  copy_ = parameter.copy_;
-  const internal::TensorState& state = copy_->substitute.state();
-  copy_->stand_in = state.reload != nullptr ? &state : nullptr;
-  copy_->writes_seen = copy_->value.state().writes;
+  previous_ = std::exchange(parameter.state().substitute, std::move(tensor));
+  state_ = parameter.state_;
 }
 
 Substitution::~Substitution() {
-  if (copy_ == nullptr) return;
-  copy_->substitute = std::move(previous_);
-  copy_->stand_in = nullptr;
+  if (state_ != nullptr) state_->substitute = std::move(previous_);
 }
 
 DTensor Substitution::Of(const Parameter& parameter) {
-  return parameter.bound() ? parameter.copy_->substitute : DTensor();
+  return parameter.bound() ? parameter.state_->substitute : DTensor();
 }
 
 }  // namespace weft::nn

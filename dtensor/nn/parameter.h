@@ -2,25 +2,13 @@
 
 #include <functional>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "weft/dtensor/dtensor.h"
 
 namespace weft::internal {
-
-// How the tensor that modules compute with differs from a parameter's stored one.
-struct ComputeLayout {
-  std::vector<std::string> whole_axes;  // It is Replicate on these.
-  std::optional<DType> dtype;
-  size_t dtype_scope = 0;  // How many modules `dtype` was chosen for. The narrowest choice counts.
-
-  bool Holds(const Spec& spec) const;
-  Spec Of(const Spec& stored) const;
-};
-
+struct ParameterState;
 }  // namespace weft::internal
 
 namespace weft::nn {
@@ -79,7 +67,7 @@ class Parameter {
   bool frozen() const;
   void Freeze(bool frozen = true);
 
-  bool bound() const { return copy_ != nullptr; }
+  bool bound() const { return state_ != nullptr; }
   bool filled() const;
 
   // The stored tensor: the leaf that gathers gradients and that an optimizer updates. Its handles
@@ -94,42 +82,40 @@ class Parameter {
 
   // Sets one axis to Shard or Replicate. Collective if it is filled.
   void Place(std::string_view axis, const Placement& placement);
-  // The same, and the axis stays inside any other that comes to cut the same dim.
+  // Like Place, but the split stays inside that of any axis which later splits the same dim.
   void PlaceInnermost(std::string_view axis, const Shard& shard);
 
   // Gives it a new shard, which `write` must fill: contiguous, and at `box` in the whole. A rank
   // outside the mesh allocates nothing and does not call `write`. No traffic.
   void Fill(const std::function<void(const Box& box, const Tensor& shard)>& write);
-  // With this rank's part of `whole`, which must be the same on every rank.
+  // Fills it with this rank's part of `whole`, which must be the same on every rank.
   void Fill(const Tensor& whole);
-  // With its Init.
+  // Fills it with the first values that its Init describes.
   void Initialize();
-
-  // For weft's own layers.
-  internal::ComputeLayout& compute_layout() const;
-  // What operator* gives before it is brought into that layout.
-  DTensor Current() const;
 
  private:
   friend class Module;
   friend class Substitution;
-  struct Identity;  // What tied parameters share,
-  struct Copy;      // and what those in one place share.
+  friend struct internal::ParameterState;
+  // All parameters that are tied together share an Identity. Those that are bound to the same place
+  // also share a State.
+  struct Identity;
+  using State = internal::ParameterState;
 
   Parameter(std::string name, const Shape& shape, const Init& init, DType dtype, bool buffer);
 
   void Prefix(std::string_view path);
   void Bind(World& world, const DeviceMesh& mesh, DeviceKind device);
-  void Adopt(std::shared_ptr<Copy> copy);
+  void Adopt(std::shared_ptr<State> state);
   internal::NameClaim& claim() const;
   void SetDType(DType dtype);
   void Respec(Spec spec);
-  Copy& copy() const;
-  // Equal for parameters that are one tensor, or may yet become one.
+  State& state() const;
+  // The key is equal for parameters that are one tensor, or may yet become one.
   const void* key() const;
 
   std::shared_ptr<Identity> identity_;
-  std::shared_ptr<Copy> copy_;
+  std::shared_ptr<State> state_;
 };
 
 // While it lives, Forward sees `tensor` in place of the parameter, in every module that shares its
@@ -145,7 +131,7 @@ class Substitution {
   static DTensor Of(const Parameter& parameter);
 
  private:
-  std::shared_ptr<Parameter::Copy> copy_;
+  std::shared_ptr<Parameter::State> state_;
   DTensor previous_;
 };
 

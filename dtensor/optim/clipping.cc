@@ -7,8 +7,10 @@
 #include <map>
 
 #include "weft/base/error.h"
+#include "weft/dtensor/autograd/node.h"
 #include "weft/dtensor/context.h"
-#include "weft/dtensor/optim/gradients.h"
+#include "weft/dtensor/parallel/gradient_reducer.h"
+#include "weft/dtensor/parallel/parameter_list.h"
 #include "weft/dtensor/reshard.h"
 #include "weft/kernels/builtin/binary.h"
 #include "weft/kernels/builtin/sum_squares.h"
@@ -97,6 +99,7 @@ bool IsCountedEarlier(const DTensor& copy, const NamedTensors& parameters,
 }  // namespace
 
 DTensor GradNorm(const NamedTensors& parameters, const ModelMesh& model) {
+  internal::ReduceGradients(parameters);
   std::vector<DTensor> grads;
   absl::flat_hash_set<const void*> seen;
   absl::flat_hash_map<std::pair<std::string_view, int>, const Spec*> first_copies;
@@ -112,8 +115,8 @@ DTensor GradNorm(const NamedTensors& parameters, const ModelMesh& model) {
       is_copy = first.shape() == spec.shape() &&
                 (first.mesh() != spec.mesh() || first.device() != spec.device());
     }
-    const DTensor* grad = parameter.has_local() ? internal::ReducedGrad(parameter) : nullptr;
-    if (grad != nullptr && !is_copy) grads.push_back(*grad);
+    const auto leaf = parameter.has_local() ? internal::FindLeaf(parameter) : nullptr;
+    if (leaf != nullptr && leaf->grad.defined() && !is_copy) grads.push_back(leaf->grad);
   }
   return GlobalNorm(WorldOf(parameters), grads, model);
 }
@@ -148,15 +151,16 @@ void ScaleGrads(const NamedTensors& parameters, const DTensor& scale) {
   if (scale.ndim() != 0 || scale.spec().has_partial()) {
     Fail("the gradient scale must be a replicated scalar, not {}", scale.spec());
   }
+  internal::ReduceGradients(parameters);
   for (const auto& [name, parameter] : internal::HeldParameters(parameters)) {
-    const DTensor* grad = internal::ReducedGrad(parameter);
-    if (grad == nullptr) continue;
+    const DTensor grad = parameter.grad();
+    if (!grad.defined()) continue;
     // 16-bit gradients are scaled in f32, so that the factor is not rounded.
-    const Tensor wide = grad->local().Cast(Widened(grad->dtype()));
+    const Tensor wide = grad.local().Cast(Widened(grad.dtype()));
     const Tensor scaled = Tensor::Empty(wide.device(), wide.shape(), wide.dtype());
     wide.device().Run(kernels::Binary{BinaryFn::kMul, wide,
                                       scale.local().Cast(wide.dtype()).To(wide.device()), scaled});
-    parameter.SetGrad(Context::Of(parameter).Make(grad->spec(), scaled.Cast(grad->dtype())));
+    parameter.SetGrad(Context::Of(parameter).Make(grad.spec(), scaled.Cast(grad.dtype())));
   }
 }
 

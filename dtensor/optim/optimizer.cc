@@ -8,7 +8,8 @@
 
 #include "weft/base/error.h"
 #include "weft/dtensor/context.h"
-#include "weft/dtensor/optim/gradients.h"
+#include "weft/dtensor/parallel/gradient_reducer.h"
+#include "weft/dtensor/parallel/parameter_list.h"
 #include "weft/kernels/builtin/fill.h"
 #include "weft/kernels/builtin/optimizers.h"
 
@@ -78,17 +79,20 @@ void Optimizer::set_rate(double rate) { *rate_ = NotNegative("the learning rate"
 
 void Optimizer::Step(const DTensor& grad_scale) {
   if (grad_scale.defined()) CheckScale(grad_scale);
+  NamedTensors parameters;
   for (const Entry& entry : entries_) {
+    parameters.emplace_back(entry.name, entry.parameter);
     if (entry.parameter.spec() != entry.spec) {
       Fail(
           "parameter {} was {} when the optimizer was made, and is now {}: bind and place it first",
           entry.name, entry.spec, entry.parameter.spec());
     }
   }
+  internal::ReduceGradients(parameters);
   ++*steps_;
   std::map<std::pair<DeviceKind, int64_t>, std::vector<const Entry*>> by_step;
   for (const Entry& entry : entries_) {
-    if (internal::ReducedGrad(entry.parameter) == nullptr) continue;
+    if (!entry.parameter.grad().defined()) continue;
     by_step[{entry.spec.device(), ++*entry.steps}].push_back(&entry);
   }
   for (const auto& [key, entries] : by_step) {

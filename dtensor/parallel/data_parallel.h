@@ -9,6 +9,10 @@
 
 namespace weft {
 
+namespace internal {
+class GradientReducer;
+}  // namespace internal
+
 // Reduces the Partial gradients that a sharded batch leaves, once a step, in buckets, and while
 // backward still runs:
 //
@@ -18,7 +22,7 @@ namespace weft {
 //   reducer.Finish();
 //
 // Buckets follow the parameters from last to first, whatever order gradients come in. 16-bit
-// gradients are added in f32.
+// gradients are added in f32. A Pipeline does all this by itself.
 class DataParallel {
  public:
   static constexpr int64_t kDefaultBucketBytes = int64_t{25} << 20;
@@ -41,8 +45,7 @@ class DataParallel {
   void Finish();
 
  private:
-  class State;
-  std::unique_ptr<State> state_;
+  std::unique_ptr<internal::GradientReducer> reducer_;
 };
 
 }  // namespace weft

@@ -7,6 +7,7 @@
 #include <typeinfo>
 
 #include "weft/base/error.h"
+#include "weft/dtensor/nn/parameter_state.h"
 #include "weft/dtensor/ops/creation.h"
 #include "weft/dtensor/parallel/parameter_gatherer.h"
 
@@ -15,7 +16,12 @@ namespace {
 
 using internal::ParameterGatherer;
 
-// The first dim whose split leaves the fullest rank at most an eighth more than the best dim's.
+internal::ParameterLayouts& LayoutsOf(const nn::Parameter* parameter) {
+  return internal::ParameterState::Of(*parameter).layouts;
+}
+
+// Returns the first dim whose split leaves the fullest rank at most an eighth more elements than a
+// split of the best dim would.
 int DimToSplit(const Spec& spec, int axis) {
   std::vector<int64_t> largest;
   for (int dim = 0; dim < spec.ndim(); ++dim) {
@@ -54,16 +60,16 @@ std::vector<nn::Module*> ChooseBlocks(nn::Module& root, std::vector<nn::Module*>
 void SetComputeDType(nn::Module& root, DType dtype) {
   const size_t scope = root.Modules().size();
   for (const nn::Parameter* parameter : root.Parameters()) {
-    internal::ComputeLayout& layout = parameter->compute_layout();
-    if (layout.dtype && layout.dtype_scope < scope) continue;
-    layout.dtype = dtype;
-    layout.dtype_scope = scope;
+    internal::ParameterLayouts& layouts = LayoutsOf(parameter);
+    if (layouts.compute_dtype && layouts.dtype_scope < scope) continue;
+    layouts.compute_dtype = dtype;
+    layouts.dtype_scope = scope;
   }
 }
 
-// The dtype that all of them were told to compute in, if there is one.
+// Returns the dtype that all these parameters were told to compute in, if there is one.
 std::optional<DType> CommonComputeDType(const std::vector<nn::Parameter*>& parameters) {
-  const auto dtype = [](const nn::Parameter* one) { return one->compute_layout().dtype; };
+  const auto dtype = [](const nn::Parameter* one) { return LayoutsOf(one).compute_dtype; };
   const bool common = std::ranges::all_of(
       parameters, [&](const nn::Parameter* one) { return dtype(one) == dtype(parameters[0]); });
   return common ? dtype(parameters[0]) : std::nullopt;
@@ -99,7 +105,7 @@ void GatherAroundBlocks(nn::Module& root, const std::vector<nn::Module*>& blocks
             [gatherer, dtype](const Tensors& inputs, const nn::Module::Call& next) {
               return gatherer->Call(ParameterGatherer::kRoot, CastFloats(inputs, dtype), next);
             });
-  // A block's parts are units too, for when they are called without it.
+  // The modules inside a block are units too, since they may be called without the block.
   const absl::flat_hash_set<const nn::Module*> is_block(blocks.begin(), blocks.end());
   absl::flat_hash_set<const nn::Module*> wrapped;
   for (nn::Module* block : blocks) {
@@ -135,7 +141,7 @@ void FullyShard(nn::Module& root, std::string_view axis, const FullyShardOptions
   }
   for (nn::Parameter* parameter : parameters) {
     const Spec& spec = parameter->spec();
-    parameter->compute_layout().whole_axes.emplace_back(axis);
+    LayoutsOf(parameter).compute_whole_axes.emplace_back(axis);
     if (spec.ndim() == 0 || spec.placement(spec.mesh().Axis(axis)).is_shard()) continue;
     parameter->PlaceInnermost(axis, Shard(DimToSplit(spec, spec.mesh().Axis(axis))));
   }

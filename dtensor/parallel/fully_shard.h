@@ -24,7 +24,9 @@ struct FullyShardOptions {
 //
 // A block's parameters are gathered while the block before it runs, freed after its forward pass,
 // and gathered once more for backward. Every backward pass reduce-scatters a block's gradients
-// while it works on the next. Other axes stay Partial, for DataParallel.
+// while it works on the next. Each of these moves is one collective for the whole block, except
+// that a shard of over 512 KiB travels alone, which saves copying it. Gradients stay Partial on
+// other axes, until a DataParallel, a Pipeline or the optimizer reduces them.
 void FullyShard(nn::Module& root, std::string_view axis, const FullyShardOptions& options = {});
 
 // Makes `root` compute in `dtype`, from copies of its parameters that last for one block. Float

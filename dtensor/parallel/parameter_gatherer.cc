@@ -3,111 +3,139 @@
 #include <absl/cleanup/cleanup.h>
 
 #include <algorithm>
+#include <list>
+#include <optional>
 #include <utility>
 
 #include "weft/base/error.h"
 #include "weft/dtensor/autograd/node.h"
 #include "weft/dtensor/context.h"
 #include "weft/dtensor/ops/row_statistics.h"
+#include "weft/dtensor/parallel/bucketed_reshard.h"
 #include "weft/dtensor/reshard.h"
 
 namespace weft::internal {
 namespace {
 
-// Starts to bring a whole gradient into the layout of `stored`. It stays Partial where that needs
-// no reduce-scatter.
-PendingReshard StartScatter(const DTensor& whole, Spec stored) {
-  // Parts may overflow f16 where their sum does not.
-  if (stored.dtype() == DType::kF16 && whole.spec().has_partial())
-    stored = stored.With(DType::kF32);
-  const DTensor grad = CastShard(whole, stored.dtype());
-  Placements placements = stored.placements();
-  bool reduces = false;
-  for (size_t axis = 0; axis < placements.size(); ++axis) {
-    if (placements[axis].is_replicate()) placements[axis] = grad.placements()[axis];
-    reduces |= placements[axis].is_shard() && grad.placements()[axis].is_partial();
+// Returns the spec that a gradient moves to when it leaves a call. It is split where the gradient
+// layout is, and stays Partial on the other axes.
+Spec ScatteredSpec(const Spec& grad, const Spec& layout) {
+  Placements placements = layout.placements();
+  for (int axis = 0; axis < layout.mesh().ndim(); ++axis) {
+    if (placements[axis].is_replicate()) placements[axis] = grad.placement(axis);
   }
-  const Spec scattered = stored.With(std::move(placements));
-  if (reduces || scattered == grad.spec() || !grad.has_local()) return {grad, scattered};
-  // The shard is a view, which would keep the whole gradient alive.
-  return {Context::Of(grad).Make(scattered, Reshard(grad, scattered).local().Clone()), scattered};
+  // The parts of a sum may overflow f16 although the sum does not.
+  const bool widen = layout.dtype() == DType::kF16 && grad.has_partial();
+  return layout.With(std::move(placements)).With(widen ? DType::kF32 : layout.dtype());
 }
 
-// A module has written to the tensor that stood for `stored`.
-void WriteBack(const nn::Parameter& parameter, const DTensor& stand_in, const DTensor& stored) {
-  if (stand_in.dtype() != stored.dtype()) {
+// Passes a module's write to its copy of a parameter on to the tensor that was copied.
+void WriteBack(const nn::Parameter& parameter, const ComputeCopy& copy) {
+  if (copy.tensor.dtype() != copy.source.dtype()) {
     Fail("parameter {} is stored as {}, so a write to its {} copy would round it: write to value()",
-         parameter.name(), stored.dtype(), stand_in.dtype());
+         parameter.name(), copy.source.dtype(), copy.tensor.dtype());
   }
-  const ScopedValue<bool> no_grad(Context::Of(stored).grad_enabled, false);
-  const DTensor placed = Reshard(stand_in, stored.spec());
-  // The shard is a view, which would keep the whole alive.
-  const Tensor shard = placed.has_local() ? placed.local().Clone() : Tensor();
-  Assign(stored, Context::Of(stored).Make(stored.spec(), shard), "copy");
+  const ScopedValue<bool> no_grad(Context::Of(copy.source).grad_enabled, false);
+  Assign(copy.source, copy.tensor.Redistribute(copy.source.spec()), "copy");
 }
 
 }  // namespace
 
-class ParameterGatherer::Visit : public std::enable_shared_from_this<Visit> {
+// One call of a unit, from its prefetch until its backward pass. It keeps the shards that the call
+// saw, so that backward gathers the same weights again even if the optimizer has run since.
+class ParameterGatherer::UnitCall : public std::enable_shared_from_this<UnitCall> {
  public:
   struct Slot {
     DTensor shard;
-    Spec whole_spec;
-    bool tied;
-    std::optional<PendingReshard> pending;
+    Spec compute_spec;
+    bool tied, kept;
     DTensor whole;
-    int64_t savers = 0;     // How many nodes kept it for backward.
+    int64_t savers = 0;     // How many nodes saved it for backward.
     bool reloaded = false;  // Whether backward has read `whole`.
 
-    void StartGather() {
-      if (!pending && !whole.defined()) {
-        pending.emplace(CastShard(shard, whole_spec.dtype()), whole_spec);
-      }
-    }
-    const DTensor& Whole() {
-      StartGather();
-      if (pending) whole = std::exchange(pending, {})->Wait();
-      return whole;
+    bool saved() const { return savers > 0; }
+    void Free() {
+      if (!kept) whole = {};
     }
   };
 
-  Visit(int unit, std::vector<Source> sources) : unit(unit), sources_(std::move(sources)) {
-    slots.reserve(sources_.size());
-    for (const auto& [parameter, tensor, writes] : sources_) {
-      slots.push_back(
-          {tensor.Detach(), parameter->compute_layout().Of(tensor.spec()), parameter->tied()});
-      slots.back().StartGather();
+  UnitCall(int unit, std::vector<Source> sources) : unit(unit), sources_(std::move(sources)) {
+    for (const auto& [parameter, copy] : sources_) {
+      ParameterState& state = ParameterState::Of(*parameter);
+      const Spec spec = state.layouts.Compute(copy.source.spec());
+      if (!state.kept_copy.Matches(copy.source) || state.kept_copy.tensor.spec() != spec) {
+        state.kept_copy = {};
+      }
+      slots.push_back({copy.source.Detach(), spec, parameter->tied(),
+                       state.layouts.keep_compute_copy, state.kept_copy.tensor});
+      if (const std::shared_ptr<Node> leaf = FindLeaf(state.value)) {
+        leaf->outputs[0] = state.layouts.Gradient(state.value.spec());
+      }
     }
+    StartGather([](const Slot&) { return true; });
     RecordWait();
   }
 
+  // Whether this call, which was prefetched, has what the unit needs now.
   bool IsFor(int wanted_unit, const std::vector<Source>& sources) const {
-    const auto state = [](const Source& source) {
-      return std::pair(&source.tensor.state(), source.writes);
+    const auto matches = [](const Source& own, const Source& wanted) {
+      return own.copy.Matches(wanted.copy.source);
     };
-    return unit == wanted_unit && std::ranges::equal(sources_, sources, {}, state, state);
+    return unit == wanted_unit && std::ranges::equal(sources_, sources, matches);
   }
 
-  // Gives the stand-ins, one for each slot, their place in the graph.
-  void Connect(const std::vector<DTensor>& stand_ins) {
-    // Grad mode may have changed since the gathers were started.
-    if (trained_ != Trained()) RecordWait();
-    std::vector<DTensor> outputs;
-    std::vector<Spec> stored;
-    for (const size_t slot : trained_) {
-      outputs.push_back(stand_ins[slot]);
-      stored.push_back(slots[slot].shard.spec());
+  // Starts to gather the wanted slots that are not whole, unless a gather is under way.
+  void StartGather(const std::function<bool(const Slot&)>& wanted) {
+    if (gather_) return;
+    std::vector<BucketedReshard::Move> moves;
+    for (const Slot& slot : slots) {
+      const bool gathers = wanted(slot) && !slot.whole.defined();
+      moves.push_back({gathers ? slot.shard : DTensor(), slot.compute_spec});
     }
+    gather_.emplace(std::move(moves));
+  }
+
+  void FinishGather() {
+    if (!gather_) return;
+    const std::vector<DTensor> wholes = std::exchange(gather_, {})->Wait();
+    for (size_t i = 0; i < wholes.size(); ++i) {
+      if (wholes[i].defined()) slots[i].whole = wholes[i];
+    }
+  }
+
+  const DTensor& Whole(size_t index) {
+    FinishGather();
+    const Slot& slot = slots[index];
+    if (!slot.whole.defined()) StartGather([&](const Slot& other) { return &other == &slot; });
+    FinishGather();
+    return slot.whole;
+  }
+
+  // Records the later node, which makes the copies part of the graph.
+  void RecordScatter(const std::vector<Source>& sources) {
+    // Grad mode may have changed since the prefetch.
+    if (trained_ != Trained()) RecordWait();
     sources_.clear();
-    if (outputs.empty()) return;
+    if (trained_.empty()) return;
+    std::vector<DTensor> outputs;
+    std::vector<Spec> layouts;
+    for (const size_t slot : trained_) {
+      outputs.push_back(sources[slot].copy.tensor);
+      const Edge& edge = sources[slot].copy.source.state().edge;
+      layouts.push_back(edge.node->outputs[edge.output]);
+    }
     Record("scatter_gradients", {&token_, 1}, outputs,
-           [visit = weak_from_this(), stored, scatters = scatters_, token_grad = token_.Detach()](
+           [call = weak_from_this(), layouts, scatter = scatter_, token_grad = token_.Detach()](
                const std::vector<bool>&, std::span<const DTensor> grads) {
-             if (const std::shared_ptr<Visit> held = visit.lock()) held->Release();
-             *scatters = std::vector<std::optional<PendingReshard>>(grads.size());
+             if (const std::shared_ptr<UnitCall> held = call.lock()) held->Release();
+             std::vector<BucketedReshard::Move> moves;
              for (size_t i = 0; i < grads.size(); ++i) {
-               if (grads[i].defined()) (*scatters)[i] = StartScatter(grads[i], stored[i]);
+               // A parameter that nothing used has no gradient.
+               moves.push_back({grads[i], grads[i].defined()
+                                              ? ScatteredSpec(grads[i].spec(), layouts[i])
+                                              : layouts[i]});
              }
+             scatter->emplace(std::move(moves));
              return std::vector{token_grad};
            });
     outputs[0].state().edge.node->reusable = true;
@@ -115,100 +143,106 @@ class ParameterGatherer::Visit : public std::enable_shared_from_this<Visit> {
   }
 
   void Release() {
+    gather_.reset();
     for (Slot& slot : slots) {
-      slot.pending.reset();
-      slot.whole = {};
+      slot.Free();
       slot.reloaded = false;
     }
-    reloading = false;
+    in_backward = false;
   }
 
   const int unit;
   std::vector<Slot> slots;
-  std::shared_ptr<Visit> previous;  // The block that backward will reload next.
-  bool reloading = false;
+  std::shared_ptr<UnitCall> previous;  // The block that backward will gather after this one.
+  bool in_backward = false;            // Whether backward has gathered it since it was released.
 
  private:
   std::vector<size_t> Trained() const {
     std::vector<size_t> trained;
     for (size_t i = 0; i < sources_.size(); ++i) {
-      if (NeedsRecording({&sources_[i].tensor, 1})) trained.push_back(i);
+      if (NeedsRecording({&sources_[i].copy.source, 1})) trained.push_back(i);
     }
     return trained;
   }
 
+  // Records the earlier node.
   void RecordWait() {
     trained_ = Trained();
     if (trained_.empty()) return;
     std::vector<DTensor> inputs;
     std::vector<DType> dtypes;
     for (const size_t slot : trained_) {
-      dtypes.push_back(inputs.emplace_back(sources_[slot].tensor).dtype());
+      dtypes.push_back(inputs.emplace_back(sources_[slot].copy.source).dtype());
     }
     token_ = Context::Of(inputs[0]).Make(inputs[0].spec(), {});
-    Record(
-        "wait_for_gradients", inputs, {&token_, 1},
-        [scatters = scatters_, dtypes](const std::vector<bool>&, std::span<const DTensor>) {
-          std::vector<DTensor> grads;
-          for (auto& scatter : std::exchange(*scatters, {})) {
-            grads.push_back(scatter ? Narrowed(scatter->Wait(), dtypes[grads.size()]) : DTensor());
-          }
-          return grads;
-        });
+    Record("wait_for_gradients", inputs, {&token_, 1},
+           [scatter = scatter_, dtypes](const std::vector<bool>&, std::span<const DTensor>) {
+             std::vector<DTensor> grads;
+             if (*scatter) grads = std::exchange(*scatter, {})->Wait();
+             for (size_t i = 0; i < grads.size(); ++i) {
+               if (grads[i].defined()) grads[i] = Narrowed(grads[i], dtypes[i]);
+             }
+             return grads;
+           });
     token_.state().edge.node->reusable = true;
   }
 
-  // These last until Connect.
+  std::optional<BucketedReshard> gather_;
+  // The two nodes share the reduce-scatter.
+  std::shared_ptr<std::optional<BucketedReshard>> scatter_ =
+      std::make_shared<std::optional<BucketedReshard>>();
+
+  // These last until RecordScatter.
   std::vector<Source> sources_;
   std::vector<size_t> trained_;  // The slots that need gradients.
-  DTensor token_;                // The earlier node's output.
-  // What the two nodes share. A parameter that nothing used has no gradient to scatter.
-  std::shared_ptr<std::vector<std::optional<PendingReshard>>> scatters_ =
-      std::make_shared<std::vector<std::optional<PendingReshard>>>();
+  DTensor token_;                // The earlier node's output, which is the later node's input.
 };
 
 int ParameterGatherer::AddUnit(std::vector<nn::Parameter*> parameters, bool is_block) {
   const int unit = static_cast<int>(units_.size());
   units_.push_back({std::move(parameters)});
-  if (is_block) units_[std::exchange(last_block_, unit)].next = unit;
+  if (is_block) units_[std::exchange(last_added_block_, unit)].next = unit;
   return unit;
 }
 
 nn::Module::Tensors ParameterGatherer::Call(int unit, const nn::Module::Tensors& inputs,
                                             const nn::Module::Call& next) {
-  const std::vector<Source> sources = SourcesOf(unit);
+  std::vector<Source> sources = SourcesOf(unit);
   if (sources.empty() && unit != kRoot) return next(inputs);
-  std::shared_ptr<Visit> visit = std::exchange(prefetched_, nullptr);
-  if (visit == nullptr || !visit->IsFor(unit, sources)) {
+  std::shared_ptr<UnitCall> call = std::exchange(prefetched_, nullptr);
+  if (call == nullptr || !call->IsFor(unit, sources)) {
     ReleaseBlocksBut(nullptr);
-    visit = Open(unit, sources);
+    call = Open(unit, sources);
   }
   if (inside_root_) units_[last_called_].next = unit;
   last_called_ = unit;
   const ScopedValue<bool> inside(inside_root_, inside_root_ || unit == kRoot);
-  const absl::Cleanup close = [&] { Close(visit); };
+  const absl::Cleanup close = [&] { Close(call); };
 
-  std::vector<DTensor> stand_ins;
+  std::list<nn::Substitution> substitutions;
+  std::list<ScopedValue<const ComputeCopy*>> in_use;
   for (size_t i = 0; i < sources.size(); ++i) {
-    stand_ins.push_back(visit->slots[i].Whole().Detach());
-    stand_ins.back().state().reload = MakeReload(visit, i);
+    auto& [parameter, copy] = sources[i];
+    ParameterState& state = ParameterState::Of(*parameter);
+    const DTensor& whole = call->Whole(i);
+    if (call->slots[i].kept && whole.has_local())
+      state.kept_copy = {copy.source, copy.writes, whole};
+    copy.tensor = whole.Detach();
+    copy.tensor.state().reload = MakeReload(call, i);
+    substitutions.emplace_back(*parameter, copy.tensor);
+    in_use.emplace_back(state.copy_in_use, &copy);
   }
-  visit->Connect(stand_ins);
-  std::vector<nn::Substitution> substitutions;
-  substitutions.reserve(sources.size());
-  for (size_t i = 0; i < sources.size(); ++i) {
-    substitutions.emplace_back(*sources[i].parameter, stand_ins[i]);
-  }
+  call->RecordScatter(sources);
   if (const int ahead = units_[unit].next; inside_root_ && ahead != kNone && ahead != unit) {
     prefetched_ = Open(ahead, SourcesOf(ahead));
   }
   nn::Module::Tensors outputs = next(inputs);
   for (size_t i = 0; i < sources.size(); ++i) {
-    // A write drops the stand-in's way to load it again.
-    if (stand_ins[i].state().reload == nullptr) {
-      WriteBack(*sources[i].parameter, stand_ins[i], sources[i].tensor);
+    // A write to a tensor clears its `reload`. Otherwise each node that saved it holds a reference.
+    if (const auto& reload = sources[i].copy.tensor.state().reload; reload == nullptr) {
+      WriteBack(*sources[i].parameter, sources[i].copy);
     } else {
-      visit->slots[i].savers = stand_ins[i].state().reload.use_count() - 1;
+      call->slots[i].savers = reload.use_count() - 1;
     }
   }
   return outputs;
@@ -217,80 +251,80 @@ nn::Module::Tensors ParameterGatherer::Call(int unit, const nn::Module::Tensors&
 std::vector<ParameterGatherer::Source> ParameterGatherer::SourcesOf(int unit) const {
   std::vector<Source> sources;
   for (nn::Parameter* parameter : units_[unit].parameters) {
-    const DTensor tensor = parameter->Current();
-    if (!parameter->compute_layout().Holds(tensor.spec())) {
-      sources.push_back({parameter, tensor, tensor.state().writes});
+    const DTensor tensor = ParameterState::Current(*parameter);
+    if (!ParameterState::Of(*parameter).layouts.IsCompute(tensor.spec())) {
+      sources.push_back({parameter, {tensor, tensor.state().writes}});
     }
   }
   return sources;
 }
 
-std::shared_ptr<ParameterGatherer::Visit> ParameterGatherer::Open(int unit,
-                                                                  std::vector<Source> sources) {
-  if (const std::shared_ptr<Visit> root = held_root_.lock(); root != nullptr && unit == kRoot) {
+std::shared_ptr<ParameterGatherer::UnitCall> ParameterGatherer::Open(int unit,
+                                                                     std::vector<Source> sources) {
+  if (const std::shared_ptr<UnitCall> root = held_root_.lock(); root != nullptr && unit == kRoot) {
     root->Release();
   }
-  auto visit = std::make_shared<Visit>(unit, std::move(sources));
-  (unit == kRoot ? held_root_ : held_blocks_.emplace_back()) = visit;
-  return visit;
+  auto call = std::make_shared<UnitCall>(unit, std::move(sources));
+  (unit == kRoot ? held_root_ : held_blocks_.emplace_back()) = call;
+  return call;
 }
 
-void ParameterGatherer::Close(const std::shared_ptr<Visit>& visit) {
-  const auto is_saved = [](const Visit::Slot& slot) { return slot.savers > 0; };
-  if (visit->unit != kRoot) {
-    visit->Release();
-    if (inside_root_ && std::ranges::any_of(visit->slots, is_saved)) {
-      visit->previous = std::exchange(last_saved_, visit);
+void ParameterGatherer::Close(const std::shared_ptr<UnitCall>& call) {
+  if (call->unit != kRoot) {
+    call->Release();
+    if (inside_root_ && std::ranges::any_of(call->slots, &UnitCall::Slot::saved)) {
+      call->previous = std::exchange(last_saved_, call);
     }
     return;
   }
   units_[last_called_].next = kNone;
   prefetched_ = last_saved_ = nullptr;
   ReleaseBlocksBut(nullptr);
-  // Backward begins where the root ends, so what it will need stays.
-  for (Visit::Slot& slot : visit->slots) {
-    if (!is_saved(slot)) slot.whole = {};
+  // Backward begins where the root ends, so the root keeps the parameters that backward will read.
+  for (UnitCall::Slot& slot : call->slots) {
+    if (!slot.saved()) slot.Free();
   }
 }
 
-// The nodes that saved the parameter hold the result, so it is freed when the last of them has run.
+// Makes the function through which backward reads a slot. The nodes that saved the parameter own
+// the function, so the gathered parameter is freed when the last of them has run.
 std::shared_ptr<const std::function<Tensor()>> ParameterGatherer::MakeReload(
-    std::shared_ptr<Visit> visit, size_t slot) {
-  Visit::Slot& used = visit->slots[slot];
-  return {new std::function<Tensor()>([self = shared_from_this(), visit = std::move(visit), &used] {
-            self->PrepareReload(visit);
-            Tensor whole = used.Whole().state().local;
-            used.reloaded = true;
-            // A tied head is large. Its only reader frees it, before it makes a gradient as large.
-            if (used.tied && used.savers == 1) used.whole = {};
-            return whole;
-          }),
-          [&used](const std::function<Tensor()>* reload) {
-            if (std::exchange(used.reloaded, false)) used.whole = {};
-            delete reload;
-          }};
+    std::shared_ptr<UnitCall> call, size_t slot) {
+  UnitCall::Slot& used = call->slots[slot];
+  return {
+      new std::function<Tensor()>([self = shared_from_this(), call = std::move(call), slot, &used] {
+        self->GatherForBackward(call);
+        Tensor whole = call->Whole(slot).state().local;
+        used.reloaded = true;
+        // A tied head is large, so its only reader frees it before it makes an equally large
+        // gradient.
+        if (used.tied && used.savers == 1) used.Free();
+        return whole;
+      }),
+      [&used](const std::function<Tensor()>* reload) {
+        if (std::exchange(used.reloaded, false)) used.Free();
+        delete reload;
+      }};
 }
 
-void ParameterGatherer::PrepareReload(const std::shared_ptr<Visit>& visit) {
-  if (visit->unit == kRoot) {
-    const std::shared_ptr<Visit> other = std::exchange(held_root_, visit).lock();
-    if (other != nullptr && other != visit) other->Release();
-    return;
+void ParameterGatherer::GatherForBackward(const std::shared_ptr<UnitCall>& call) {
+  if (std::exchange(call->in_backward, true)) return;
+  if (call->unit == kRoot) {
+    const std::shared_ptr<UnitCall> other = std::exchange(held_root_, call).lock();
+    if (other != nullptr && other != call) other->Release();
+  } else {
+    ReleaseBlocksBut(call.get(), call->previous.get());
+    held_blocks_ = {call, call->previous};
   }
-  if (std::exchange(visit->reloading, true)) return;
-  ReleaseBlocksBut(visit.get(), visit->previous.get());
-  for (const std::shared_ptr<Visit>& block : {visit, visit->previous}) {
-    if (block == nullptr) continue;
-    held_blocks_.push_back(block);
-    for (Visit::Slot& slot : block->slots) {
-      if (slot.savers > 0) slot.StartGather();
-    }
-  }
+  // The call's buffer is unpacked and freed before the prefetch allocates another.
+  call->StartGather(&UnitCall::Slot::saved);
+  call->FinishGather();
+  if (call->previous != nullptr) call->previous->StartGather(&UnitCall::Slot::saved);
 }
 
-void ParameterGatherer::ReleaseBlocksBut(const Visit* kept, const Visit* also_kept) {
-  for (const std::weak_ptr<Visit>& held : std::exchange(held_blocks_, {})) {
-    const std::shared_ptr<Visit> block = held.lock();
+void ParameterGatherer::ReleaseBlocksBut(const UnitCall* kept, const UnitCall* also_kept) {
+  for (const std::weak_ptr<UnitCall>& held : std::exchange(held_blocks_, {})) {
+    const std::shared_ptr<UnitCall> block = held.lock();
     if (block != nullptr && block.get() != kept && block.get() != also_kept) block->Release();
   }
 }

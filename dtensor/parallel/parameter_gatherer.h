@@ -2,24 +2,25 @@
 
 #include <deque>
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "weft/dtensor/nn/module.h"
+#include "weft/dtensor/nn/parameter_state.h"
 
 namespace weft::internal {
 
-// Gives modules their parameters in the ComputeLayout for as long as they compute. Parameters come
-// in units, one for each wrapped module, of which the root's is the first. A call leaves out those
-// that an enclosing call has prepared. At most two blocks are whole at a time.
+// Gives modules their parameters in the compute layout for as long as they compute, and moves their
+// gradients from there to the gradient layout. Parameters come in units, one for each wrapped
+// module, and a unit's parameters move together. A call leaves out those that an enclosing call has
+// prepared. At most two blocks are whole at a time, unless their layouts keep them.
 //
-// Two nodes stand between a unit's parameters and their stand-ins. In backward, the later one
-// starts the reduce-scatter and the earlier one waits for it. That one is recorded before the
-// previous block runs, so backward, which goes in reverse order, overlaps the traffic with that
-// block.
+// Two autograd nodes stand between a unit's parameters and their copies. In backward, the later
+// node starts the reduce-scatter and the earlier node waits for it. The earlier node is recorded
+// before the previous block runs. Backward goes in reverse order, so it runs that block between the
+// two nodes, and the traffic overlaps with it.
 class ParameterGatherer : public std::enable_shared_from_this<ParameterGatherer> {
  public:
-  static constexpr int kRoot = 0;
+  static constexpr int kRoot = 0;  // The root module's unit is the first to be added.
 
   // Returns the unit's number. The root is first expected to call the blocks in this order.
   int AddUnit(std::vector<nn::Parameter*> parameters, bool is_block);
@@ -33,37 +34,34 @@ class ParameterGatherer : public std::enable_shared_from_this<ParameterGatherer>
 
   struct Unit {
     std::vector<nn::Parameter*> parameters;
-    int next = kNone;  // The unit that was called after it last time, which is gathered ahead.
+    int next = kNone;  // The unit that was called after it last time, which is prefetched.
   };
-  // A parameter that is not in its compute layout, and the tensor that stands for it.
+  // A parameter that is not in its compute layout, and the copy that a call makes of it.
   struct Source {
     nn::Parameter* parameter;
-    DTensor tensor;
-    int64_t writes;
+    ComputeCopy copy;
   };
-  // One call of a unit. It keeps the shards that the call saw, so that backward gathers the same
-  // weights again even if the optimizer has run since.
-  class Visit;
+  class UnitCall;
 
   std::vector<Source> SourcesOf(int unit) const;
-  std::shared_ptr<Visit> Open(int unit, std::vector<Source> sources);
-  void Close(const std::shared_ptr<Visit>& visit);
-  std::shared_ptr<const std::function<Tensor()>> MakeReload(std::shared_ptr<Visit> visit,
+  std::shared_ptr<UnitCall> Open(int unit, std::vector<Source> sources);
+  void Close(const std::shared_ptr<UnitCall>& call);
+  std::shared_ptr<const std::function<Tensor()>> MakeReload(std::shared_ptr<UnitCall> call,
                                                             size_t slot);
-  void PrepareReload(const std::shared_ptr<Visit>& visit);
-  void ReleaseBlocksBut(const Visit* kept, const Visit* also_kept = nullptr);
+  void GatherForBackward(const std::shared_ptr<UnitCall>& call);
+  void ReleaseBlocksBut(const UnitCall* kept, const UnitCall* also_kept = nullptr);
 
   std::deque<Unit> units_;
-  int last_block_ = kRoot;  // Of those added.
+  int last_added_block_ = kRoot;
 
-  // These hold while the root runs.
+  // These are in use while the root runs.
   bool inside_root_ = false;
   int last_called_ = kRoot;
-  std::shared_ptr<Visit> prefetched_, last_saved_;
+  std::shared_ptr<UnitCall> prefetched_, last_saved_;
 
-  // The visits that may have gathered anything.
-  std::weak_ptr<Visit> held_root_;
-  std::vector<std::weak_ptr<Visit>> held_blocks_;
+  // The calls that may hold gathered parameters.
+  std::weak_ptr<UnitCall> held_root_;
+  std::vector<std::weak_ptr<UnitCall>> held_blocks_;
 };
 
 }  // namespace weft::internal

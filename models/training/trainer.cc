@@ -11,7 +11,6 @@
 #include "weft/dtensor/ops/neural.h"
 #include "weft/dtensor/optim/clipping.h"
 #include "weft/dtensor/optim/optimizer.h"
-#include "weft/dtensor/parallel/data_parallel.h"
 #include "weft/dtensor/parallel/fully_shard.h"
 #include "weft/dtensor/scopes.h"
 #include "weft/kernels/trace.h"
@@ -136,24 +135,8 @@ class Trainer::Parts {
       if (!stage.mesh.Contains(world_.rank())) continue;
       stage.forward = [module](const Values& in) -> Values { return (*module)(in.tensor()); };
       stage.parameters = nn::NamedParameters(*module);
-      const auto reducer =
-          std::make_shared<DataParallel>(WithoutShared(stage), BatchAxes(stage.mesh));
-      // A rank's collectives share one queue. A later stage that reduced during its last pass would
-      // hold up the hop that all earlier stages wait for, so it reduces while they finish.
-      if (i == 0) stage.before_last_backward = [reducer] { reducer->BeforeLastBackward(); };
-      stage.finish_backward = [reducer] { reducer->Finish(); };
     }
     return {world_, std::move(stages), std::move(options)};
-  }
-
-  // A tied weight that two stages on one mesh share gets gradients from both, in no fixed order, so
-  // it is left for the pipeline to reduce at the end.
-  NamedTensors WithoutShared(const Stage& stage) const {
-    NamedTensors own = stage.parameters;
-    if (stages_.size() == 1 || stage_meshes_.front() != stage_meshes_.back()) return own;
-    std::erase_if(own,
-                  [this](const auto& entry) { return std::ranges::count(tied_, entry.first); });
-    return own;
   }
 
   // Runs of rows, the longer ones first.

@@ -1,5 +1,6 @@
 #include <catch2/catch_test_macros.hpp>
 
+#include "weft/dtensor/parallel/data_parallel.h"
 #include "weft/dtensor/scopes.h"
 #include "weft/tests/pipeline/tiny_model.h"
 
@@ -116,6 +117,51 @@ TEST_CASE("a stage's own reducer is told before its last backward pass and after
     pipeline.Train(batch);
     Expect(seen == std::vector<double>{4, 6});
   });
+}
+
+TEST_CASE("a stage's own DataParallel reduces its gradients, and the pipeline does not again") {
+  Launch(Strict(2), [](World& world) {
+    const DeviceMesh mesh{{"dp", 2}};
+    const DTensor a = Numbers(world, mesh, {1}).RequireGrad();
+    Stage stage = Scaling("a", a);
+    DataParallel reducer(stage.parameters, {"dp"});
+    int64_t reduced = 0;
+    stage.before_last_backward = [&] { reducer.BeforeLastBackward(); };
+    stage.finish_backward = [&] {
+      reducer.Finish();
+      reduced = world.traffic().collectives;
+    };
+    const DTensor x = Numbers(world, mesh, {4, 1}).Redistribute({Shard(0)});
+    Pipeline(world, {stage}, {.loss = MeanLoss}).Train({{{.inputs = x}, {.inputs = x}}});
+    ExpectEq(world.traffic().collectives, reduced + 1);  // The last one is the loss's.
+    ExpectEq(a.grad().spec(), a.spec());
+    ExpectValues(a.grad(), {2.5});
+  });
+}
+
+TEST_CASE("a weight that two stages share starts its reduction within the rank's last pass") {
+  for (const ScheduleKind kind : {ScheduleKind::kInterleaved, ScheduleKind::kZeroBubbleV}) {
+    Launch(Strict(2), [&](World& world) {
+      const DeviceMesh mesh{{"dp", 2}};
+      const DTensor w = Numbers(world, mesh, {1}, {3}).RequireGrad();
+      // Backward reaches this unlisted leaf after the weight.
+      const DTensor probe = Numbers(world, mesh, {1}).RequireGrad();
+      int64_t at_last_probe = 0;
+      probe.AddHook([&](const DTensor&) {
+        at_last_probe = world.traffic().collectives;
+        return DTensor();
+      });
+      Stage stage = Scaling("w", w);
+      stage.forward = [&](const Values& in) { return in.tensor() * probe * w; };
+      Pipeline pipeline(world, {stage, stage}, {kind, MeanLoss, {"w"}});
+      const DTensor x = Numbers(world, mesh, {4, 1}).Redistribute({Shard(0)});
+      const int64_t before = world.traffic().collectives;
+      pipeline.Train({{{.inputs = x}, {.inputs = x}}});
+      ExpectEq(at_last_probe, before + 1);
+      ExpectEq(w.grad().spec(), w.spec());
+      ExpectValues(w.grad(), {15});  // The derivative of mean(x) * w * w.
+    });
+  }
 }
 
 }  // namespace

@@ -93,10 +93,10 @@ TEST_CASE("I and W together cost the FLOPs and collectives of one B") {
 TEST_CASE("data-parallel gradients are reduced once a step") {
   for (const int microbatches : {1, 5}) {
     const Trace trace = Traced({{"pp", 2}, {"dp", 2}}, kOneForwardOneBackward, microbatches);
-    // The first stage has the embedding and two blocks of two weights.
+    // The embedding and the two blocks of the first stage fit in one bucket.
     CHECK(std::ranges::count_if(Collectives(trace.ranks[0]), [](const std::string& line) {
             return line.starts_with("all_reduce over dp");
-          }) == 5);
+          }) == 1);
   }
 }
 

@@ -205,16 +205,5 @@ TEST_CASE("a rank outside the mesh has specs and no values") {
   });
 }
 
-TEST_CASE("a started reshard gives its result when awaited") {
-  OnMesh("x=3", [](World& world, const DeviceMesh& mesh) {
-    const Spec spec(mesh, {4}, {Partial(ReduceOp::kAvg)});
-    internal::PendingReshard first(Source(world, spec), spec.With(0, Shard(0)));
-    internal::PendingReshard second(Source(world, spec), spec.Replicated());
-    const DTensor later = second.Wait();
-    ExpectValues(first.Wait(), {1, 2, 3, 4});
-    ExpectValues(later, {1, 2, 3, 4});
-  });
-}
-
 }  // namespace
 }  // namespace weft::testing

@@ -1,11 +1,10 @@
-#include "weft/dtensor/optim/gradients.h"
+#include "weft/dtensor/parallel/parameter_list.h"
 
 #include <absl/container/flat_hash_set.h>
 
 #include "weft/base/error.h"
 #include "weft/dtensor/autograd/node.h"
 #include "weft/dtensor/name_claim.h"
-#include "weft/dtensor/reshard.h"
 
 namespace weft::internal {
 
@@ -23,14 +22,6 @@ NamedTensors HeldParameters(const NamedTensors& parameters) {
     if (seen.insert(&parameter.state()).second) held.emplace_back(name, parameter);
   }
   return held;
-}
-
-const DTensor* ReducedGrad(const DTensor& parameter) {
-  Node* leaf = FindLeaf(parameter).get();
-  if (leaf == nullptr || !leaf->grad.defined()) return nullptr;
-  DTensor& grad = leaf->grad;
-  if (grad.spec().has_partial()) grad = Reshard(grad, GradSpec(parameter.spec()));
-  return &grad;
 }
 
 int NameNumber(const DTensor& parameter) {

@@ -1,27 +1,25 @@
-#include "weft/pipeline/gradient_reducer.h"
+#include "weft/pipeline/tied_gradients.h"
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
-#include <optional>
 #include <set>
 
 #include "weft/base/error.h"
 #include "weft/dtensor/autograd/node.h"
 #include "weft/dtensor/ops/elementwise.h"
-#include "weft/dtensor/optim/gradients.h"
-#include "weft/dtensor/reshard.h"
+#include "weft/dtensor/parallel/parameter_list.h"
 #include "weft/dtensor/scopes.h"
 
 namespace weft::internal {
 
-GradientReducer::GradientReducer(const StageList& stages, Courier& courier, Links& links,
-                                 const std::vector<std::string>& tied)
+TiedGradients::TiedGradients(const StageList& stages, Courier& courier, Links& links,
+                             const std::vector<std::string>& tied)
     : stages_(stages), courier_(courier), links_(links), own_(stages.size()) {
   ListOwnParameters();
-  // All messages are exchanged before any is judged, so that none is left in the channel.
+  // All messages are exchanged before any is checked, so that none is left in the channel.
   std::vector<Signature> listed;
   std::map<std::string, std::set<std::string>> numbers;  // The NameNumbers under each name.
   for (int stage = 0; stage < stages.size(); ++stage) {
@@ -76,7 +74,7 @@ GradientReducer::GradientReducer(const StageList& stages, Courier& courier, Link
   }
 }
 
-void GradientReducer::ListOwnParameters() {
+void TiedGradients::ListOwnParameters() {
   absl::flat_hash_set<const TensorState*> seen;
   for (const int stage : stages_.own()) {
     for (const auto& [name, tensor] : stages_[stage].parameters) {
@@ -89,11 +87,11 @@ void GradientReducer::ListOwnParameters() {
   }
 }
 
-const DTensor& GradientReducer::CopyOf(int stage, const std::string& name) const {
+const DTensor& TiedGradients::CopyOf(int stage, const std::string& name) const {
   return std::ranges::find(own_[stage], name, &Values::Entry::name)->tensor;
 }
 
-void GradientReducer::Reopen() {
+void TiedGradients::Reopen() {
   if (!std::exchange(totals_shared_, false)) return;
   for (const auto& [name, holders] : holders_) {
     for (const int stage : std::span(holders).subspan(1)) {
@@ -102,29 +100,7 @@ void GradientReducer::Reopen() {
   }
 }
 
-void GradientReducer::Reduce() {
-  const NoGradScope no_grad(stages_.world());
-  ReducePartials();
-  AddTied();
-  totals_shared_ = true;
-}
-
-void GradientReducer::ReducePartials() const {
-  // Two at a time keeps the link busy without doubling the gradients' memory.
-  std::optional<std::pair<DTensor, PendingReshard>> previous;
-  for (const auto& parameters : own_) {
-    for (const auto& [name, parameter] : parameters) {
-      const DTensor grad = parameter.grad();
-      if (!grad.defined() || grad.spec() == GradSpec(parameter.spec())) continue;
-      PendingReshard next(grad, GradSpec(parameter.spec()));
-      if (previous) previous->first.SetGrad(previous->second.Wait());
-      previous.emplace(parameter, std::move(next));
-    }
-  }
-  if (previous) previous->first.SetGrad(previous->second.Wait());
-}
-
-Signature GradientReducer::GradientsOf(int stage) const {
+Signature TiedGradients::GradientsOf(int stage) const {
   Signature gradients;
   for (const auto& [name, parameter] : own_[stage]) {
     if (!holders_.contains(name)) continue;
@@ -135,7 +111,9 @@ Signature GradientReducer::GradientsOf(int stage) const {
 
 // Every copy receives every other's gradient and adds them in the stages' order, so that all get
 // the same bits.
-void GradientReducer::AddTied() {
+void TiedGradients::Sum() {
+  const NoGradScope no_grad(stages_.world());
+  totals_shared_ = true;
   std::set<std::pair<int, int>> pairs;
   for (const auto& [name, holders] : holders_) {
     for (const int from : holders) {
