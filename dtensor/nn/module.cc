@@ -23,7 +23,7 @@ std::string Join(std::string_view outer, std::string_view inner) {
 Module::Module() : claim_(std::make_unique<internal::NameClaim>()) {}
 Module::~Module() = default;
 
-Module::Tensors Module::operator()(const Tensors& inputs) {
+Module::Tensors Module::operator()(const Tensors& inputs, const Arguments& arguments) {
   World& here = WorldFor(inputs);
   internal::Context& context = internal::Context::Of(here);
   const internal::ScopedValue<uint64_t> random(context.random.path, claim_->Key(path_));
@@ -31,29 +31,32 @@ Module::Tensors Module::operator()(const Tensors& inputs) {
   std::optional<internal::ScopedValue<bool>> evaluating;
   if (context.evaluating) evaluating.emplace(*training_, false);
   const TraceSpan span(path_.empty() ? nullptr : here.tracer(), path_);
-  return CallFrom(0, inputs);
+  return CallFrom(0, inputs, arguments);
 }
 
-DTensor Module::operator()(const DTensor& input) {
-  Tensors outputs = (*this)(Tensors{input});
+DTensor Module::operator()(const DTensor& input, const Arguments& arguments) {
+  Tensors outputs = (*this)(Tensors{input}, arguments);
   if (outputs.size() != 1) {
     Fail("{} returns {} tensors: call it with a list to get them all", Describe(), outputs.size());
   }
   return std::move(outputs[0]);
 }
 
-Module::Tensors Module::CallFrom(size_t layer, const Tensors& inputs) {
+Module::Tensors Module::CallFrom(size_t layer, const Tensors& inputs, const Arguments& arguments) {
   if (layer < wrappers_.size()) {
-    return wrappers_[layer].wrapper(
-        inputs, [this, layer](const Tensors& passed) { return CallFrom(layer + 1, passed); });
+    return wrappers_[layer].wrapper(inputs, [this, layer, arguments](const Tensors& passed) {
+      return CallFrom(layer + 1, passed, arguments);
+    });
   }
-  if (!recompute_ || inputs.empty()) return RunForward(inputs);
-  return Recompute([this](const Tensors& passed) { return RunForward(passed); }, inputs);
+  if (!recompute_ || inputs.empty()) return RunForward(inputs, arguments);
+  return Recompute(
+      [this, arguments](const Tensors& passed) { return RunForward(passed, arguments); }, inputs);
 }
 
-Module::Tensors Module::RunForward(const Tensors& inputs) {
+Module::Tensors Module::RunForward(const Tensors& inputs, const Arguments& arguments) {
   const internal::Context& context = internal::Context::Of(WorldFor(inputs));
   if (context.captures != nullptr) context.captures->AddFlag(training_);
+  const internal::ScopedValue<Arguments> given(arguments_, arguments);
   return Forward(inputs);
 }
 
@@ -225,7 +228,7 @@ Module& Sequential::Append(const std::string& name, std::shared_ptr<Module> laye
 
 Module::Tensors Sequential::Forward(const Tensors& inputs) {
   Tensors tensors = inputs;
-  for (const std::shared_ptr<Module>& layer : children()) tensors = (*layer)(tensors);
+  for (const std::shared_ptr<Module>& layer : children()) tensors = (*layer)(tensors, arguments());
   return tensors;
 }
 

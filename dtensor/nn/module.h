@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "weft/dtensor/nn/arguments.h"
 #include "weft/dtensor/nn/parameter.h"
 
 namespace weft::nn {
@@ -27,9 +28,9 @@ class Module {
   virtual ~Module();
 
   // Runs the wrappers and then Forward, in a RandomScope and a trace span named path().
-  Tensors operator()(const Tensors& inputs);
+  Tensors operator()(const Tensors& inputs, const Arguments& arguments = {});
   // For a module with one input and one output.
-  DTensor operator()(const DTensor& input);
+  DTensor operator()(const DTensor& input, const Arguments& arguments = {});
 
   // Its dotted name from the root, whose own is empty. A module is named by the first one that it
   // is added to, so that putting it in a pipeline stage renames nothing.
@@ -78,6 +79,8 @@ class Module {
   Module();
 
   virtual Tensors Forward(const Tensors& inputs) = 0;
+  // Those of the call that Forward is serving. A child gets them only if they are passed on.
+  const Arguments& arguments() const { return arguments_; }
 
   // The results live as long as this module. Names must differ within it.
   Parameter& AddParameter(std::string name, const Shape& shape, const Init& init);
@@ -102,8 +105,8 @@ class Module {
     Wrapper wrapper;
   };
 
-  Tensors CallFrom(size_t layer, const Tensors& inputs);
-  Tensors RunForward(const Tensors& inputs);
+  Tensors CallFrom(size_t layer, const Tensors& inputs, const Arguments& arguments);
+  Tensors RunForward(const Tensors& inputs, const Arguments& arguments);
   World& WorldFor(const Tensors& inputs) const;
   void Claim(const std::string& name);
   Parameter& AddMember(std::string name, const Shape& shape, const Init& init, DType dtype,
@@ -124,9 +127,11 @@ class Module {
   std::shared_ptr<bool> training_ = std::make_shared<bool>(true);  // A recomputation shares it.
   std::unique_ptr<internal::NameClaim> claim_;
   bool recompute_ = false;
+  Arguments arguments_;
 };
 
-// Passes each layer's outputs to the next. The layers are its children().
+// Passes each layer's outputs to the next, and its own arguments to all. The layers are its
+// children().
 class Sequential : public Module {
  public:
   Sequential() = default;
