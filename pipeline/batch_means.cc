@@ -36,7 +36,7 @@ void BatchMeans::Begin(int microbatch) {
   next_ = 0;
   cuts_ = {std::identity()};
   sources_.clear();
-  for (const auto& [name, target] : microbatches_[microbatch].targets.entries()) {
+  for (const auto& [name, target] : targets_[microbatch].entries()) {
     sources_.push_back({target, std::identity()});
   }
   picked_rows_.clear();
@@ -88,7 +88,7 @@ DTensor BatchMeans::Divisor(const DTensor& labels, const LabelCount& count) {
 }
 
 bool BatchMeans::IsTarget(int microbatch, const std::string& name, const DTensor& labels) const {
-  const DTensor* target = microbatches_[microbatch].targets.Find(name);
+  const DTensor* target = targets_[microbatch].Find(name);
   return target != nullptr && &target->state() == &labels.state();
 }
 
@@ -96,7 +96,7 @@ bool BatchMeans::IsTarget(int microbatch, const std::string& name, const DTensor
 BatchMeans::Mean BatchMeans::FindLabels(const DTensor& labels, const LabelCount& count) const {
   const StrictScope lenient(labels.world(), false);
   const ScopedValue<MeanDivisors*> unseen(Context::Of(labels).mean_divisors, nullptr);
-  const Values& targets = microbatches_[microbatch_].targets;
+  const Values& targets = targets_[microbatch_];
   std::vector<std::pair<std::string, Cut>> candidates;
   for (const auto& [name, target] : targets.entries()) {
     if (IsTarget(microbatch_, name, labels)) {
@@ -124,8 +124,8 @@ BatchMeans::Mean BatchMeans::FindLabels(const DTensor& labels, const LabelCount&
     if (chosen == candidates.end()) return {count};
   }
   std::vector<DTensor> all;
-  for (const Microbatch& microbatch : microbatches_) {
-    const DTensor* target = microbatch.targets.Find(chosen->first);
+  for (const Values& others : targets_) {
+    const DTensor* target = others.Find(chosen->first);
     if (target != nullptr) all.push_back(chosen->second(*target));
   }
   return {count, chosen->first, AddCounts(all, count)};
@@ -135,7 +135,7 @@ void BatchMeans::Check() const {
   for (const Mean& mean : means_) {
     std::vector<DTensor> labels;
     int64_t elements = 0;
-    bool certain = mean.parts.size() == microbatches_.size();
+    bool certain = mean.parts.size() == targets_.size();
     for (const Mean::Part& part : mean.parts) {
       labels.push_back(part.labels);
       elements += part.labels.shape().product();

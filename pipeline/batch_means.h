@@ -1,12 +1,11 @@
 #pragma once
 
 #include <functional>
-#include <span>
 #include <string>
 #include <vector>
 
 #include "weft/dtensor/ops/mean_divisors.h"
-#include "weft/pipeline/microbatch.h"
+#include "weft/pipeline/values.h"
 
 namespace weft::internal {
 
@@ -17,8 +16,9 @@ namespace weft::internal {
 // The count is needed before the later microbatches have run, so it is taken from their targets.
 class BatchMeans final : public MeanDivisors {
  public:
-  BatchMeans(std::span<const Microbatch> microbatches, std::span<const double> shares)
-      : microbatches_(microbatches), shares_(shares) {}
+  // `targets` holds each microbatch's tensors that its labels may come from.
+  BatchMeans(std::vector<Values> targets, std::vector<double> shares)
+      : targets_(std::move(targets)), shares_(std::move(shares)) {}
 
   // Says whose means come next.
   void Begin(int microbatch);
@@ -26,7 +26,7 @@ class BatchMeans final : public MeanDivisors {
   void OnSlice(const DTensor& whole, const DTensor& part, int dim, int64_t start,
                int64_t step) override;
   // At the end. Where the labels were not the targets themselves, this reads the counts, and throws
-  // if the divisors were wrong. Collective over the last stage's mesh.
+  // if the divisors were wrong. Collective over the stage's mesh.
   void Check() const;
 
  private:
@@ -53,8 +53,8 @@ class BatchMeans final : public MeanDivisors {
   Mean FindLabels(const DTensor& labels, const LabelCount& count) const;
   bool IsTarget(int microbatch, const std::string& name, const DTensor& labels) const;
 
-  std::span<const Microbatch> microbatches_;
-  std::span<const double> shares_;
+  std::vector<Values> targets_;
+  std::vector<double> shares_;
   std::vector<Mean> means_;
   int microbatch_ = 0;
   size_t next_ = 0;

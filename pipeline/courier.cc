@@ -3,6 +3,7 @@
 #include <absl/log/absl_check.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
+#include <fmt/ranges.h>
 
 #include <array>
 
@@ -48,7 +49,7 @@ T Number(std::string_view text) {
   return number;
 }
 
-// Six lines, of which the last two are "=" if they are as in `previous`.
+// Eight lines, of which the last two are "=" if they are as in `previous`.
 std::string Encode(int key, const Header& header, const Header& previous) {
   std::string draws = "=";
   if (header.draws_by_path != previous.draws_by_path) {
@@ -56,18 +57,23 @@ std::string Encode(int key, const Header& header, const Header& previous) {
     for (const auto& [path, count] : header.draws_by_path)
       draws += fmt::format("{}:{} ", path, count);
   }
-  return fmt::format("{}\n{}\n{}\n{}\n{}\n{}", key, header.microbatches, header.first_row,
-                     header.rows, draws,
+  return fmt::format("{}\n{}\n{}\n{}\n{}\n{:d}\n{}\n{}", key, header.microbatches, header.first_row,
+                     header.rows, fmt::join(header.shares, " "), header.weighed_by_rows, draws,
                      header.values == previous.values ? "=" : EncodeValues(header.values));
 }
 
 // Brings `header` up to date, and returns its key.
 int Decode(std::string_view message, const DeviceMesh& mesh, Header& header) {
-  const std::array<std::string_view, 6> lines = absl::StrSplit(message, absl::MaxSplits('\n', 5));
-  const auto& [key, microbatches, first_row, rows, draws, values] = lines;
+  const std::array<std::string_view, 8> lines = absl::StrSplit(message, absl::MaxSplits('\n', 7));
+  const auto& [key, microbatches, first_row, rows, shares, by_rows, draws, values] = lines;
   header.microbatches = Number<int>(microbatches);
   header.first_row = Number<int64_t>(first_row);
   header.rows = Number<int64_t>(rows);
+  header.shares.clear();
+  for (const std::string_view share : absl::StrSplit(shares, ' ', absl::SkipEmpty())) {
+    ABSL_CHECK(absl::SimpleAtod(share, &header.shares.emplace_back()));
+  }
+  header.weighed_by_rows = by_rows == "1";
   if (draws != "=") {
     header.draws_by_path.clear();
     for (const std::string_view item : absl::StrSplit(draws, ' ', absl::SkipEmpty())) {

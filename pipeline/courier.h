@@ -12,11 +12,14 @@ namespace weft::internal {
 // What one stage tells another about the tensors that it is about to send.
 struct Header {
   Signature values;  // All on the sending stage's mesh.
-  // The rest is for forward hops. The count lets ranks that disagree on it fail at once.
+  // The next three are for forward hops. The count lets ranks that disagree on it fail at once.
   int microbatches = 0;
   int64_t first_row = 0, rows = 0;
   // RandomState's counts, so that a later stage goes on counting where an earlier one stopped.
   std::unordered_map<uint64_t, uint64_t> draws_by_path;
+  // These go from the last stage to the others that have losses. See BatchLoss.
+  std::vector<double> shares;
+  bool weighed_by_rows = false;
 };
 
 // Carries headers between stages over the host channel. Each rank hears from the rank at its own

@@ -1,7 +1,6 @@
 #include "weft/pipeline/executor.h"
 
 #include <algorithm>
-#include <cmath>
 #include <deque>
 #include <map>
 #include <optional>
@@ -11,40 +10,12 @@
 #include "weft/dtensor/autograd/node.h"
 #include "weft/dtensor/context.h"
 #include "weft/dtensor/ops/creation.h"
-#include "weft/dtensor/ops/elementwise.h"
 #include "weft/dtensor/reshard.h"
 #include "weft/kernels/trace.h"
-#include "weft/pipeline/batch_means.h"
+#include "weft/pipeline/batch_loss.h"
 
 namespace weft::internal {
 namespace {
-
-std::optional<int64_t> RowsOf(const Values& values) {
-  if (values.empty()) return std::nullopt;
-  const DTensor& first = values.entries()[0].tensor;
-  return first.ndim() == 0 ? 1 : first.size(0);
-}
-
-// Each microbatch's share of the batch's loss.
-std::vector<double> Shares(std::span<const Microbatch> microbatches) {
-  std::vector<double> shares;
-  double total = 0;
-  for (const auto& [inputs, targets, weight] : microbatches) {
-    const auto rows = inputs.empty() ? RowsOf(targets) : RowsOf(inputs);
-    if (!weight && !rows) {
-      Fail("pipeline: microbatch {} needs inputs, targets or a weight on the last stage's ranks",
-           shares.size());
-    }
-    if (weight && (!std::isfinite(*weight) || *weight < 0)) {
-      Fail("pipeline: microbatch {} has the weight {}, which must be finite and not negative",
-           shares.size(), *weight);
-    }
-    total += shares.emplace_back(weight ? *weight : static_cast<double>(*rows));
-  }
-  if (total == 0) Fail("pipeline: all {} microbatches have the weight 0", shares.size());
-  for (double& share : shares) share /= total;
-  return shares;
-}
 
 // The tensor's place in the graph, without its memory.
 DTensor GraphOnly(const DTensor& tensor) {
@@ -86,14 +57,11 @@ class Executor {
       first_rows_.push_back(row);
       row += RowsOf(microbatch.inputs).value_or(0);
     }
-    if (job.loss != nullptr && stages.Runs(stages.last())) {
-      shares_ = Shares(job.microbatches);
-      const auto is_weighed = [](const Microbatch& part) { return part.weight.has_value(); };
-      if (shares_.size() > 1 && std::ranges::none_of(job.microbatches, is_weighed)) {
-        means_.emplace(job.microbatches, shares_);
-      }
+    if (job.loss != nullptr) {
+      loss_.emplace(stages, courier, job.microbatches);
+    } else {
+      result_.outputs.resize(job.microbatches.size());
     }
-    if (job.loss == nullptr) result_.outputs.resize(job.microbatches.size());
   }
 
   JobResult Run() && {
@@ -109,7 +77,7 @@ class Executor {
       }
     }
     while (!in_flight_.empty()) LandOldest();
-    if (means_) means_->Check();
+    if (loss_) result_.losses = loss_->Finish();
     context_.random = {.position = {.step = random_at_start_.position.step + 1},
                        .path = random_at_start_.path};
     return std::move(result_);
@@ -119,8 +87,9 @@ class Executor {
   // What a stage keeps of one microbatch from its F until its B or W.
   struct Activation {
     Signature inputs_as_sent;
-    Values leaves;  // Of the inputs that need a gradient.
-    Values roots;   // What it sent on, or its loss.
+    Values leaves;                                   // Of the inputs that need a gradient.
+    Values roots;                                    // What it sent on.
+    std::vector<std::pair<DTensor, double>> losses;  // Each with its share of the batch's.
     std::optional<BackwardPass> backward;
   };
   // A hop's tensors at its receiver.
@@ -174,11 +143,10 @@ class Executor {
     context_.random.position.first_row = header.first_row;
     context_.random.position.rows = header.rows;
     context_.random.draws_by_path = std::move(header.draws_by_path);
-    const bool takes_means = means_ && stage == stages_.last();
-    if (takes_means) means_->Begin(microbatch);
     const ScopedValue<MeanDivisors*> divisors(context_.mean_divisors,
-                                              takes_means ? &*means_ : nullptr);
-    StageList::Call call = stages_.Run(stage, parcel.values);
+                                              loss_ ? loss_->Begin(stage, microbatch) : nullptr);
+    const Microbatch& given = job_.microbatches[microbatch];
+    StageList::Call call = stages_.Run(stage, parcel.values, given.stage_inputs);
 
     if (stage < stages_.last()) {
       for (const auto& [name, tensor] : call.onward.entries()) {
@@ -189,34 +157,25 @@ class Executor {
       header.draws_by_path = context_.random.draws_by_path;
       Post({stage, stage + 1, microbatch}, header, call.onward,
            [&](const ValueSpec& value) { return stages_.ArrivalSpec(action.stage + 1, value); });
-    } else if (job_.loss == nullptr) {
+    } else if (!loss_) {
       result_.outputs[microbatch] = std::move(call.outputs);
-    } else if (shares_[microbatch] > 0) {
-      kept.roots = GraphOnly(AddLoss(microbatch, call.outputs));
+    } else if (loss_->share(microbatch) > 0 && *job_.loss) {
+      call.losses.push_back((*job_.loss)(call.outputs, given.targets));
+    }
+    for (const DTensor& loss : call.losses) {
+      if (!loss_ || loss_->share(microbatch) == 0) break;
+      loss_->Add(stage, microbatch, loss);
+      if (loss.requires_grad()) kept.losses.emplace_back(GraphOnly(loss), loss_->share(microbatch));
     }
     if (!schedule_.forward_only())
       activations_.emplace(std::pair(stage, microbatch), std::move(kept));
-  }
-
-  DTensor AddLoss(int microbatch, const Values& outputs) {
-    const DTensor loss = (*job_.loss)(outputs, job_.microbatches[microbatch].targets);
-    if (loss.shape().product() != 1 || !IsFloat(loss.dtype()) ||
-        loss.mesh() != stages_[stages_.last()].mesh) {
-      Fail("pipeline: the loss must be one float on the last stage's mesh, not {}", loss.spec());
-    }
-    // Uneven microbatches may leave their means Partial in different ways.
-    const StrictScope lenient(stages_.world(), false);
-    const DType wide = loss.dtype() == DType::kF64 ? DType::kF64 : DType::kF32;
-    const DTensor part = Cast(loss.Detach(), wide) * shares_[microbatch];
-    result_.loss = result_.loss.defined() ? result_.loss + part : part;
-    return loss;
   }
 
   void Backward(const Action& action, Values grads) {
     const auto& [stage, pass, microbatch, paired] = action;
     const auto found = activations_.find({stage, microbatch});
     Activation& kept = found->second;
-    if (pass != Pass::kWeightGrad) BeginBackward(action, kept, std::move(grads));
+    if (pass != Pass::kWeightGrad) BeginBackward(kept, std::move(grads));
     if (pass == Pass::kInputGrad) {
       std::vector<DTensor> leaves;
       for (const auto& [name, leaf] : kept.leaves.entries()) leaves.push_back(leaf);
@@ -231,12 +190,12 @@ class Executor {
     if (pass != Pass::kInputGrad) activations_.erase(found);
   }
 
-  void BeginBackward(const Action& action, Activation& kept, Values grads) {
-    if (action.stage == stages_.last() && !kept.roots.empty()) {
-      grads =
-          Full(stages_.world(), GradSpec(kept.roots.tensor().spec()), shares_[action.microbatch]);
-    }
+  void BeginBackward(Activation& kept, Values grads) {
     std::vector<DTensor> roots, root_grads;
+    for (const auto& [loss, share] : std::exchange(kept.losses, {})) {
+      roots.push_back(loss);
+      root_grads.push_back(Full(stages_.world(), GradSpec(loss.spec()), share));
+    }
     for (const auto& [name, grad] : grads.entries()) {
       roots.push_back(kept.roots[name]);
       root_grads.push_back(grad);
@@ -324,8 +283,7 @@ class Executor {
   Context& context_;
   const RandomState random_at_start_;
   std::vector<int64_t> first_rows_;
-  std::vector<double> shares_;
-  std::optional<BatchMeans> means_;
+  std::optional<BatchLoss> loss_;    // Unset if the outputs are kept instead.
   std::vector<int> backwards_left_;  // By stage.
   int actions_run_ = 0;
 

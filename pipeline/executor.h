@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <span>
 #include <vector>
 
@@ -23,9 +24,10 @@ struct Job {
   std::function<void(int stage)> before_last_action;
 };
 
-// Only the last stage's ranks get anything.
 struct JobResult {
-  DTensor loss;
+  // The parts of the loss that this rank's stages computed, by stage.
+  std::map<int, DTensor> losses;
+  // Each microbatch's. They are empty outside the last stage.
   std::vector<Values> outputs;
 };
 

@@ -101,14 +101,14 @@ const nn::Module* FindCut(const nn::Module& model, const std::string& path) {
   return nullptr;
 }
 
+}  // namespace
+
 double ParameterElements(nn::Module& layer) {
   int64_t elements = 0;
   for (const nn::Parameter* parameter : layer.Parameters())
     elements += parameter->shape().product();
   return static_cast<double>(elements);
 }
-
-}  // namespace
 
 Stage ModuleStage(std::shared_ptr<nn::Module> module) {
   if (module == nullptr) Fail("ModuleStage: the module is null");

@@ -15,6 +15,9 @@ namespace weft {
 // A stage that calls a bound module with its inputs in order, on the module's mesh and device.
 Stage ModuleStage(std::shared_ptr<nn::Module> module);
 
+// The number of elements in a layer's parameters, which is its default cost in Pipe::Balanced.
+double ParameterElements(nn::Module& layer);
+
 // A layer of a Pipe, and where it must go if that is not where it is.
 struct PipeLayer {
   template <std::derived_from<nn::Module> T>
@@ -56,6 +59,7 @@ class Pipe {
   // One stage's layers, to parallelize, and all layers, to initialise, load or optimise.
   nn::Sequential& stage(int index) const;
   nn::Sequential& module() const { return *whole_; }
+  const std::vector<std::shared_ptr<nn::Sequential>>& stages() const { return stages_; }
 
   // Collective. Parameters that are tied across stages are added to `options.tied`.
   Pipeline Connect(PipelineOptions options = {}) const;

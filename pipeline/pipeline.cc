@@ -8,6 +8,7 @@
 #include "weft/dtensor/context.h"
 #include "weft/dtensor/parallel/gradient_reducer.h"
 #include "weft/dtensor/reshard.h"
+#include "weft/pipeline/batch_loss.h"
 #include "weft/pipeline/executor.h"
 #include "weft/pipeline/tied_gradients.h"
 
@@ -57,7 +58,9 @@ class Pipeline::State {
   internal::JobResult Run(std::span<const Microbatch> microbatches, Goal goal) {
     const bool backward = goal >= Goal::kGradients, reduces = goal == Goal::kReducedGradients;
     const Lowered& lowered = LoweredFor(static_cast<int>(microbatches.size()), backward);
-    if (goal != Goal::kOutputs && stages_.Runs(stages_.last()) && !options_.loss) {
+    const bool has_loss =
+        options_.loss || stages_.with_loss().size() > 1 || !stages_[stages_.last()].losses.empty();
+    if (goal != Goal::kOutputs && stages_.Runs(stages_.last()) && !has_loss) {
       Fail("pipeline: Train and Evaluate need PipelineOptions::loss");
     }
     Begin();
@@ -87,26 +90,31 @@ class Pipeline::State {
   }
 
   DTensor Loss(std::span<const Microbatch> microbatches, Goal goal) {
-    const DTensor loss = Run(microbatches, goal).loss;
-    const Values shared = Broadcast(loss.defined() ? Values(loss) : Values());
-    return shared.empty() ? DTensor() : shared.tensor();
+    const std::map<int, DTensor> parts = Run(microbatches, goal).losses;
+    DTensor loss;
+    for (const int stage : stages_.with_loss()) {
+      const Values part = Broadcast(stage, parts.contains(stage) ? parts.at(stage) : Values());
+      if (!part.empty()) loss = internal::AddLoss(loss, part.tensor());
+    }
+    return loss;
   }
 
-  Values Broadcast(const Values& values) {
+  int last() const { return stages_.last(); }
+
+  Values Broadcast(int from, const Values& values) {
     Begin();
-    const int last = stages_.last();
-    const Values sent = stages_.Runs(last) ? Whole(values) : Values();
-    const Signature signature = courier_.Publish(last, SignatureOf(sent));
+    const Values sent = stages_.Runs(from) ? Whole(from, values) : Values();
+    const Signature signature = courier_.Publish(from, SignatureOf(sent));
     std::vector<internal::StageTransfer> transfers;
     size_t own_part = 0;
     for (const int to : stages_.representatives()) {
-      if (!stages_.Runs(last) && !stages_.Runs(to)) continue;
+      if (!stages_.Runs(from) && !stages_.Runs(to)) continue;
       if (to == stages_.own()[0]) own_part = transfers.size();
       const DeviceMesh& mesh = stages_[to].mesh;
       for (const auto& [name, spec, requires_grad] : signature) {
         const Spec whole(mesh, spec.shape(), Placements(mesh.ndim(), Replicate()), spec.dtype(),
                          stages_.DeviceOf(to));
-        transfers.push_back({last, to, spec, whole, sent.empty() ? DTensor() : sent[name]});
+        transfers.push_back({from, to, spec, whole, sent.empty() ? DTensor() : sent[name]});
       }
     }
     const std::vector<DTensor> tensors = links_.Start(transfers).Wait();
@@ -116,16 +124,19 @@ class Pipeline::State {
     return received;
   }
 
-  std::vector<StageShapes> InferShapes(const Values& inputs) {
+  std::vector<StageShapes> InferShapes(const Values& inputs, const StageInputs& stage_inputs) {
     Begin();
     internal::Context& context = internal::Context::Of(stages_.world());
     const internal::SpecsOnlyScope specs_only(context);
     const internal::ScopedValue<internal::RandomState> random(context.random, context.random);
     std::vector<StageShapes> shapes;
     Signature onward = SignatureOf(inputs);
+    StageInputs own;
+    for (const auto& [stage, values] : stage_inputs)
+      own[stage] = WithoutData(0, SignatureOf(values));
     for (int stage = 0; stage < stages_.size(); ++stage) {
       StageList::Call call;
-      if (stages_.Runs(stage)) call = stages_.Run(stage, WithoutData(stage, onward));
+      if (stages_.Runs(stage)) call = stages_.Run(stage, WithoutData(stage, onward), own);
       shapes.push_back({courier_.Publish(stage, SignatureOf(call.inputs)),
                         courier_.Publish(stage, SignatureOf(call.outputs))});
       onward = courier_.Publish(stage, SignatureOf(call.onward));
@@ -170,8 +181,8 @@ class Pipeline::State {
   }
 
   // Replicated first, so that each receiver needs one sender.
-  Values Whole(const Values& values) const {
-    const DeviceMesh& mesh = stages_[stages_.last()].mesh;
+  Values Whole(int stage, const Values& values) const {
+    const DeviceMesh& mesh = stages_[stage].mesh;
     Values whole;
     for (const auto& [name, tensor] : values.entries()) {
       if (tensor.mesh() != mesh) {
@@ -183,6 +194,7 @@ class Pipeline::State {
     return whole;
   }
 
+  // Values as they would arrive at `stage`. At stage 0 they keep their specs.
   Values WithoutData(int stage, const Signature& sent) const {
     Values values;
     for (const ValueSpec& value : sent) {
@@ -234,10 +246,13 @@ std::vector<Values> Pipeline::Forward(std::span<const Microbatch> microbatches) 
   return state_->Run(microbatches, State::Goal::kOutputs).outputs;
 }
 
-Values Pipeline::Broadcast(const Values& values) { return state_->Broadcast(values); }
+Values Pipeline::Broadcast(const Values& values) {
+  return state_->Broadcast(state_->last(), values);
+}
 
-std::vector<StageShapes> Pipeline::InferShapes(const Values& inputs) {
-  return state_->InferShapes(inputs);
+std::vector<StageShapes> Pipeline::InferShapes(const Values& inputs,
+                                               const StageInputs& stage_inputs) {
+  return state_->InferShapes(inputs, stage_inputs);
 }
 
 }  // namespace weft

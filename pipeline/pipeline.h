@@ -18,7 +18,8 @@ struct PipelineOptions {
   // form one pipeline rank. GPipe, 1F1B and forward-only take any placement; the others need the
   // one that StageMeshes gives.
   std::variant<ScheduleKind, Schedule> schedule = ScheduleKind::kOneForwardOneBackward;
-  // The mean loss of one microbatch, as a tensor with one element. Runs with the last stage.
+  // The mean loss of one microbatch, as a tensor with one element. It runs with the last stage, and
+  // may be left out if a stage has losses of its own.
   std::function<DTensor(const Values& outputs, const Values& targets)> loss;
   // Parameters of which several stages hold a copy. Any other name in two stages is refused.
   std::vector<std::string> tied;
@@ -60,7 +61,7 @@ class Pipeline {
 
   // Every stage's shapes for these inputs, on every rank. It runs the stages on specs alone, so
   // neither inputs nor parameters need data, and no value can be read.
-  std::vector<StageShapes> InferShapes(const Values& inputs);
+  std::vector<StageShapes> InferShapes(const Values& inputs, const StageInputs& stage_inputs = {});
 
  private:
   class State;

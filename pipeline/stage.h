@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "weft/dtensor/named_tensor.h"
 #include "weft/pipeline/values.h"
@@ -29,6 +30,9 @@ struct Stage {
   // Shapes are inferred unless declared here. Declared ones are checked against the neighbour's
   // when the pipeline is made, and against every microbatch; inputs arrive as declared.
   std::optional<std::map<std::string, Spec>> inputs, outputs;
+  // Outputs, by name, that are losses of the stage's own, such as a router's. Each is a mean over
+  // one microbatch. It is not sent on, and it adds to the pipeline's loss.
+  std::vector<std::string> losses;
 
   // Only the mesh's ranks need give these.
 

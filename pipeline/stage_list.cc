@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "weft/base/error.h"
 #include "weft/dtensor/context.h"
@@ -58,10 +59,14 @@ void CheckAsDeclared(int stage, std::string_view role, const Declared& declared,
   }
 }
 
+bool IsLoss(const Stage& stage, const std::string& output) {
+  return std::ranges::count(stage.losses, output) > 0;
+}
+
 // A name that matches nothing is a typing mistake that would otherwise go unnoticed.
-template <typename Map>
-void CheckNamesExist(int stage, std::string_view field, const Map& by_name, const Values& values) {
-  for (const auto& [name, unused] : by_name) {
+template <typename Names>
+void CheckNamesExist(int stage, std::string_view field, const Names& names, const Values& values) {
+  for (const std::string& name : names) {
     if (values.Find(name) != nullptr) continue;
     Fail("pipeline: stage {} names {:?} in its {}, but has no such value", stage, name, field);
   }
@@ -77,6 +82,7 @@ StageList::StageList(World& world, std::vector<Stage> stages)
     CheckStage(stage);
     CheckDeclaredInputs(stage);
     if (Runs(stage)) own_.push_back(stage);
+    if (stage == last() || !stages_[stage].losses.empty()) with_loss_.push_back(stage);
   }
   GroupStages();
 }
@@ -139,6 +145,7 @@ void StageList::CheckDeclaredInputs(int stage) const {
   for (int producer = 0; producer < stage; ++producer) {
     if (!stages_[producer].outputs) continue;
     for (const auto& [name, spec] : *stages_[producer].outputs) {
+      if (IsLoss(stages_[producer], name)) continue;
       if (Destination(producer, name) == stage) CheckArrival(stage, name, spec);
     }
   }
@@ -208,7 +215,24 @@ DTensor StageList::Settled(int stage, const std::string& addressed, const DTenso
   return output.Redistribute(settled);
 }
 
-StageList::Call StageList::Run(int index, const Values& arrived) const {
+Values StageList::WithOwnInputs(int stage, Values inputs, const StageInputs& stage_inputs) const {
+  for (const auto& [index, own] : stage_inputs) {
+    if (index < 0 || index >= size()) {
+      Fail("pipeline: there are inputs for stage {}, which is not one of the {}", index, size());
+    }
+    if (index != stage) continue;
+    for (const auto& [name, tensor] : own.entries()) {
+      if (tensor.mesh() == stages_[stage].mesh) continue;
+      Fail("pipeline: stage {} is on {}, but its own input {:?} is {}", stage, stages_[stage].mesh,
+           name, tensor.spec());
+    }
+    inputs.Add("", own);
+  }
+  return inputs;
+}
+
+StageList::Call StageList::Run(int index, const Values& arrived,
+                               const StageInputs& stage_inputs) const {
   const Stage& stage = stages_[index];
   Call call;
   if (index == 0) {
@@ -221,15 +245,21 @@ StageList::Call StageList::Run(int index, const Values& arrived) const {
     }
   }
   CheckAsDeclared(index, "input", stage.inputs, call.inputs);
-  CheckNamesExist(index, "input_placements", stage.input_placements, call.inputs);
-  call.outputs = stage.forward(call.inputs);
-  CheckAsDeclared(index, "output", stage.outputs, call.outputs);
-  CheckNamesExist(index, "skips", stage.skips, call.outputs);
-  for (const auto& [name, tensor] : call.outputs.entries()) {
+  CheckNamesExist(index, "input_placements", std::views::keys(stage.input_placements), call.inputs);
+  const Values outputs = stage.forward(WithOwnInputs(index, call.inputs, stage_inputs));
+  CheckAsDeclared(index, "output", stage.outputs, outputs);
+  CheckNamesExist(index, "skips", std::views::keys(stage.skips), outputs);
+  CheckNamesExist(index, "losses", stage.losses, outputs);
+  for (const auto& [name, tensor] : outputs.entries()) {
     if (tensor.mesh() != stage.mesh) {
       Fail("pipeline: stage {} is on {}, but returned {:?} as {}", index, stage.mesh, name,
            tensor.spec());
     }
+    if (IsLoss(stage, name)) {
+      call.losses.push_back(tensor);
+      continue;
+    }
+    call.outputs.Add(name, tensor);
     if (index == last()) continue;
     const std::string addressed = fmt::format("{}:{}", Destination(index, name), name);
     call.onward.Add(addressed, Settled(index, addressed, tensor));

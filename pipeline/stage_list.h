@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "weft/pipeline/microbatch.h"
 #include "weft/pipeline/stage.h"
 
 namespace weft::internal {
@@ -28,22 +29,26 @@ class StageList {
   std::span<const int> rank_of_stage() const { return rank_of_stage_; }
   // The first stage on each different mesh. Whatever these are told, all ranks know.
   const std::vector<int>& representatives() const { return representatives_; }
+  // The stages that have losses of their own, and the last one.
+  const std::vector<int>& with_loss() const { return with_loss_; }
 
   // How an addressed value arrives at `stage`. Throws if the stage declares another shape.
   Spec ArrivalSpec(int stage, const ValueSpec& sent) const;
 
   struct Call {
     Values inputs, outputs;
-    Values onward;  // Addressed, and not Partial.
+    Values onward;                // Addressed, and not Partial.
+    std::vector<DTensor> losses;  // The stage's own, which are not among the outputs.
   };
   // Runs a stage on the batch's inputs if it is the first, and else on addressed values.
-  Call Run(int stage, const Values& arrived) const;
+  Call Run(int stage, const Values& arrived, const StageInputs& stage_inputs) const;
 
  private:
   void CheckStage(int stage) const;
   void CheckDeclaredInputs(int stage) const;
   void CheckArrival(int stage, const std::string& name, const Spec& sent) const;
   void GroupStages();
+  Values WithOwnInputs(int stage, Values inputs, const StageInputs& stage_inputs) const;
   // Reduces a Partial output, by reduce-scatter where the next stage wants shards.
   DTensor Settled(int stage, const std::string& addressed, const DTensor& output) const;
   int Destination(int stage, const std::string& output) const;
@@ -51,7 +56,7 @@ class StageList {
 
   World& world_;
   std::vector<Stage> stages_;
-  std::vector<int> own_, rank_of_stage_, representatives_;
+  std::vector<int> own_, rank_of_stage_, representatives_, with_loss_;
 };
 
 }  // namespace weft::internal

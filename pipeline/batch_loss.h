@@ -1,0 +1,40 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <vector>
+
+#include "weft/pipeline/batch_means.h"
+#include "weft/pipeline/courier.h"
+#include "weft/pipeline/microbatch.h"
+
+namespace weft::internal {
+
+// The loss of one run of a schedule: what each microbatch weighs, and each stage's sum so far.
+class BatchLoss {
+ public:
+  // Collective. The last stage's ranks weigh the microbatches, and tell the other stages with
+  // losses.
+  BatchLoss(const StageList& stages, Courier& courier, std::span<const Microbatch> microbatches);
+
+  // The microbatch's share of the batch's loss. Only the ranks of a stage with a loss know it.
+  double share(int microbatch) const { return shares_[microbatch]; }
+
+  // What the means over labels are divided by in this forward pass. Null for their own counts.
+  MeanDivisors* Begin(int stage, int microbatch);
+  // Throws unless `loss` is one float on the stage's mesh.
+  void Add(int stage, int microbatch, const DTensor& loss);
+  // The weighted sums of this rank's stages, by stage. Collective over their meshes.
+  std::map<int, DTensor> Finish();
+
+ private:
+  const StageList& stages_;
+  std::vector<double> shares_;
+  std::map<int, BatchMeans> means_;  // By stage.
+  std::map<int, DTensor> sums_;      // By stage.
+};
+
+// `sum` + `term`, which are f32 or f64, in the wider of the two. `sum` may be undefined.
+DTensor AddLoss(const DTensor& sum, const DTensor& term);
+
+}  // namespace weft::internal
