@@ -6,31 +6,21 @@
 #include <string_view>
 #include <vector>
 
-#include "weft/dtensor/nn/module.h"
+#include "weft/models/decoder/arguments.h"
+#include "weft/models/job/stage_builder.h"
 #include "weft/models/model_config.h"
+#include "weft/models/weight_files.h"
 
 namespace weft {
 
-namespace internal {
-struct DecodeState;
-}  // namespace internal
-
-// A parameter as a Hugging Face file holds it: the same elements in the same order, under another
-// name and shape. A tied head has no entry of its own.
-struct FileTensor {
-  std::string parameter;  // "blocks.0.attention.qkv.weight", which is [768,3,12,64].
-  std::string name;       // "transformer.h.0.attn.c_attn.weight".
-  Shape shape;            // [768,2304].
-};
-
-// GPT-2 or Llama: from i64 ids [batch, positions] to logits [batch, positions, vocabulary]. Its
-// children() are "embedding", "blocks.0", "blocks.1", ... and "head". Each takes one tensor and
-// returns one, so a pipeline can cut anywhere. Every rank builds all of it:
+// A decoder of any family: from i64 ids [batch, positions] to logits [batch, positions,
+// vocabulary]. Its children() are "embedding", "blocks.0", "blocks.1", ... and "head". Each takes
+// one tensor, and DecoderArguments if they are given, and returns one tensor, so a pipeline can cut
+// anywhere. Every rank builds all of it:
 //
 //   LanguageModel model(ModelConfig::Load("distilbert/distilgpt2"));
-//   model.Bind(world, mesh);         // or BindStages
-//   model.Parallelize("tp");
-//   model.LoadWeights(folder);       // or Initialize
+//   BuildStages(world, job, model, model.Recipe());  // or Bind or BindStages, and Parallelize
+//   model.LoadWeights(folder);                       // or Initialize
 class LanguageModel : public nn::Sequential {
  public:
   explicit LanguageModel(ModelConfig config, DType dtype = DType::kF32);
@@ -42,32 +32,29 @@ class LanguageModel : public nn::Sequential {
   // A tied weight counts once.
   int64_t ParameterCount();
 
-  // Cuts the layers into runs of about equal work: the first layer of each, and then the number of
-  // layers. Throws if there are more stages than layers.
-  std::vector<int> StageCuts(int stages);
-  // Binds one such run to each mesh, and returns the runs.
+  // How BuildStages cuts, splits and recomputes it. The recipe must not outlive the model.
+  ParallelRecipe Recipe() const;
+
+  // These two place it by hand, on axes of any name. The first cuts the layers into runs of about
+  // equal work, binds one to each mesh and returns them.
   std::vector<std::shared_ptr<nn::Sequential>> BindStages(World& world,
                                                           const std::vector<DeviceMesh>& meshes);
-
-  // Splits heads, MLPs and the vocabulary over one axis, of any size, of each layer's mesh. The
-  // logits stay split by vocabulary. With `sequence_parallel`, what lies between the split products
-  // is split by position, and the gradients of the weights used there are left Partial.
+  // The second splits heads, MLPs and the vocabulary over one axis, of any size, and the logits
+  // stay split. With `sequence_parallel`, what lies between the split products is split by
+  // position.
   void Parallelize(std::string_view axis, bool sequence_parallel = false);
 
-  // In the order of Parameters(), with the names that transformers saves.
-  std::vector<FileTensor> FileTensors();
-  // Throws, naming the tensor, if the folder's safetensors files lack one of the model's, or hold
-  // one that is unknown, not float or of the wrong shape. The model need not be bound.
-  void CheckWeights(const std::string& folder);
-  // Checks the files and then fills the parameters. Each rank reads only its boxes. No traffic.
-  void LoadWeights(const std::string& folder);
-
-  // For weft's own layers.
-  internal::DecodeState& decode_state() { return *decode_state_; }
+  // See weight_files.h.
+  std::vector<FileTensor> FileTensors() { return ListFileTensors(*this, config_); }
+  void CheckWeights(const std::string& folder) { CheckWeightFiles(*this, config_, folder); }
+  void LoadWeights(const std::string& folder) { LoadWeightFiles(*this, config_, folder); }
 
  private:
   ModelConfig config_;
-  std::shared_ptr<internal::DecodeState> decode_state_;
 };
+
+// Throws if Job::Check does, or if the job has more stages than this model has layers. It needs no
+// ranks.
+void CheckPlacement(const Job& job, const ModelConfig& config);
 
 }  // namespace weft

@@ -1,188 +1,42 @@
 #include "weft/models/model_config.h"
 
 #include <absl/strings/ascii.h>
+#include <fmt/ranges.h>
 
-#include <cmath>
 #include <utility>
 
 #include "weft/base/error.h"
 #include "weft/io/file.h"
 #include "weft/io/json.h"
+#include "weft/models/families/config_keys.h"
+#include "weft/models/families/family.h"
 #include "weft/models/hub/model_files.h"
 
 namespace weft {
 namespace {
 
 using internal::Json;
+using internal::RefuseOption;
+using internal::RequireNeutral;
 
 constexpr int64_t kMaxConfigBytes = 16 << 20;
-constexpr int64_t kMaxBlocks = 4096;
-constexpr int64_t kMaxSize = 1 << 24;  // Of any one dim, so that products of two cannot overflow.
-
-// The member under any of its spellings, if there is one.
-std::optional<Json> FindAny(const Json& json, std::initializer_list<std::string_view> keys) {
-  std::optional<Json> found;
-  for (std::string_view key : keys) {
-    const std::optional<Json> value = json.Find(key);
-    if (value && found && !(*value == *found)) {
-      value->Refuse(
-          fmt::format("is {}, but {} is {}", value->Describe(), *keys.begin(), found->Describe()));
-    }
-    if (!found) found = value;
-  }
-  return found;
-}
-
-// Sizes have no defaults: a config that lacks one is more likely damaged than a 7B model.
-int64_t Size(const Json& json, std::initializer_list<std::string_view> keys,
-             int64_t max = kMaxSize) {
-  const std::optional<Json> value = FindAny(json, keys);
-  return (value ? *value : json[*keys.begin()]).AsInt(1, max);
-}
-
-int64_t SizeOr(const Json& json, std::string_view key, int64_t fallback) {
-  return json.Has(key) ? Size(json, {key}) : fallback;
-}
-
-double Positive(const Json& value) {
-  if (!(value.AsDouble() > 0)) value.Refuse(fmt::format("must be above 0, not {}", value));
-  return value.AsDouble();
-}
-
-double PositiveOr(const Json& json, std::string_view key, double fallback) {
-  return json.Has(key) ? Positive(json[key]) : fallback;
-}
-
-double Rate(const Json& json, std::string_view key, double fallback) {
-  const auto rate = json.Get<double>(key, fallback);
-  if (rate < 0 || rate > 1) json[key].Refuse(fmt::format("must be from 0 to 1, not {}", rate));
-  return rate;
-}
-
-[[noreturn]] void RefuseOption(const Json& value, std::string_view instead = "") {
-  value.Refuse(fmt::format("is {}, which weft does not implement{}", value.Describe(), instead));
-}
-
-// Refuses an option that is present with any but the value that changes nothing.
-void Require(const Json& json, std::string_view key, const Json& neutral) {
-  const std::optional<Json> value = json.Find(key);
-  if (!value) return;
-  const bool same = value->is_number() && neutral.is_number()
-                        ? value->AsDouble() == neutral.AsDouble()
-                        : *value == neutral;
-  if (!same) RefuseOption(*value);
-}
-
-ModelConfig::Activation ReadActivation(const Json& json, std::string_view key,
-                                       const std::string& fallback) {
-  using enum ModelConfig::Activation;
-  const auto name = json.Get<std::string>(key, fallback);
-  if (name == "gelu") return kGelu;
-  if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast") return kGeluTanh;
-  if (name == "relu") return kRelu;
-  if (name == "silu" || name == "swish") return kSilu;
-  RefuseOption(json[key], "; it has gelu, gelu_new, gelu_fast, gelu_pytorch_tanh, relu and silu");
-}
-
-void ReadGpt2(const Json& json, ModelConfig& config) {
-  config.family = ModelConfig::Family::kGpt2;
-  config.context = Size(json, {"n_positions", "max_position_embeddings"});
-  config.width = Size(json, {"n_embd", "hidden_size"});
-  config.mlp_width = SizeOr(json, "n_inner", 4 * config.width);
-  config.blocks = Size(json, {"n_layer", "num_hidden_layers"}, kMaxBlocks);
-  config.heads = config.kv_heads = Size(json, {"n_head", "num_attention_heads"});
-  if (config.width % config.heads != 0) {
-    json.Refuse(
-        fmt::format("has n_embd {}, which n_head {} does not divide", config.width, config.heads));
-  }
-  config.head_dim = config.width / config.heads;
-  config.activation = ReadActivation(json, "activation_function", "gelu_new");
-  config.norm_epsilon = PositiveOr(json, "layer_norm_epsilon", 1e-5);
-  config.tied_head = json.Get<bool>("tie_word_embeddings", true);
-  config.scale_attention = json.Get<bool>("scale_attn_weights", true);
-  config.scale_attention_by_block = json.Get<bool>("scale_attn_by_inverse_layer_idx", false);
-  config.embedding_dropout = Rate(json, "embd_pdrop", 0.1);
-  config.attention_dropout = Rate(json, "attn_pdrop", 0.1);
-  config.residual_dropout = Rate(json, "resid_pdrop", 0.1);
-  // reorder_and_upcast_attn asks for attention scores in f32, which is how they always are.
-}
-
-void ReadRope(const Json& json, ModelConfig& config) {
-  config.rope_theta = PositiveOr(json, "rope_theta", 10000);
-  // As in transformers, the older key wins unless it is empty.
-  std::optional<Json> rope = json.Find("rope_scaling");
-  if (!rope || rope->members().empty()) rope = json.Find("rope_parameters");
-  if (!rope) return;
-  for (const auto& [key, value] : rope->members()) {
-    if (value.is_object()) RefuseOption(value, "; all blocks have the same rotary positions");
-  }
-  config.rope_theta = PositiveOr(*rope, "rope_theta", config.rope_theta);
-  Require(*rope, "partial_rotary_factor", 1);
-  const std::optional<Json> type = FindAny(*rope, {"rope_type", "type"});
-  if (!type) Require(*rope, "factor", 1);
-  if (!type || type->AsString() == "default") return;
-  if (type->AsString() != "llama3") RefuseOption(*type, "; it has default and llama3");
-  constexpr std::string_view kOriginal = "original_max_position_embeddings";
-  const ModelConfig::RopeScaling scaling = {
-      Positive((*rope)["factor"]), Positive((*rope)["low_freq_factor"]),
-      Positive((*rope)["high_freq_factor"]),
-      SizeOr(json.Has(kOriginal) ? json : *rope, kOriginal, config.context)};
-  if (scaling.high_frequency_factor <= scaling.low_frequency_factor) {
-    (*rope)["high_freq_factor"].Refuse("must be above low_freq_factor");
-  }
-  config.rope_scaling = scaling;
-}
-
-void ReadLlama(const Json& json, ModelConfig& config) {
-  config.family = ModelConfig::Family::kLlama;
-  config.context = SizeOr(json, "max_position_embeddings", 2048);
-  config.width = Size(json, {"hidden_size"});
-  config.mlp_width = Size(json, {"intermediate_size"});
-  config.blocks = Size(json, {"num_hidden_layers"}, kMaxBlocks);
-  config.heads = Size(json, {"num_attention_heads"});
-  config.kv_heads = SizeOr(json, "num_key_value_heads", config.heads);
-  if (config.heads % config.kv_heads != 0) {
-    json["num_key_value_heads"].Refuse(fmt::format(
-        "is {}, which does not divide num_attention_heads, {}", config.kv_heads, config.heads));
-  }
-  if (!json.Has("head_dim") && config.width % config.heads != 0) {
-    json["num_attention_heads"].Refuse(
-        fmt::format("is {}, which does not divide hidden_size, {}", config.heads, config.width));
-  }
-  config.head_dim = SizeOr(json, "head_dim", config.width / config.heads);
-  if (config.head_dim % 2 != 0) {
-    json.Refuse(
-        fmt::format("gives head_dim {}, but rotary positions need an even one", config.head_dim));
-  }
-  config.activation = ReadActivation(json, "hidden_act", "silu");
-  config.norm_epsilon = PositiveOr(json, "rms_norm_eps", 1e-6);
-  config.tied_head = json.Get<bool>("tie_word_embeddings", false);
-  config.attention_bias = json.Get<bool>("attention_bias", false);
-  config.mlp_bias = json.Get<bool>("mlp_bias", false);
-  config.attention_dropout = Rate(json, "attention_dropout", 0);
-  Require(json, "partial_rotary_factor", 1);
-  Require(json, "rope_interleaved", false);
-  ReadRope(json, config);
-  // As in PyTorch, a negative id counts from the end. One that names no row has nothing to keep.
-  const auto padding = json.Get<int64_t>("pad_token_id", config.vocabulary);
-  if (padding >= -config.vocabulary && padding < config.vocabulary) config.padding_token = padding;
-}
 
 // Options of any family that would change what the model computes.
 void RefuseOtherModels(const Json& json) {
-  for (const char* key : {"add_cross_attention", "is_encoder_decoder"}) Require(json, key, false);
+  for (const char* key : {"add_cross_attention", "is_encoder_decoder"})
+    RequireNeutral(json, key, false);
   for (const char* key : {"quantization_config", "sliding_window", "attention_chunk_size",
                           "auto_map", "configuration_files"}) {
-    Require(json, key, nullptr);
+    RequireNeutral(json, key, nullptr);
   }
-  Require(json, "num_kv_shared_layers", 0);
+  RequireNeutral(json, "num_kv_shared_layers", 0);
   if (const std::optional<Json> types = json.Find("layer_types")) {
     for (const Json& type : types->items()) {
       if (type.AsString() != "full_attention") RefuseOption(type, "; it has full_attention");
     }
   }
-  Require(json, "pruned_heads", Json::Object());
-  Require(json, "is_causal", true);
+  RequireNeutral(json, "pruned_heads", Json::Object());
+  RequireNeutral(json, "is_causal", true);
   if (const std::optional<Json> architectures = json.Find("architectures")) {
     for (const Json& name : architectures->items()) {
       if (name.AsString().find("Classification") != std::string::npos ||
@@ -227,19 +81,18 @@ ModelConfig ModelConfig::Parse(std::string text, std::string_view source) {
   ModelConfig config;
   config.json = internal::DecodeText(std::move(text), source);
   const Json json = Json::Parse(config.json, source);
-  const std::string family = absl::AsciiStrToLower(json.Get<std::string>("model_type"));
-  if (family != "gpt2" && family != "llama") {
-    RefuseOption(json["model_type"], "; it has gpt2 and llama");
+  config.family = absl::AsciiStrToLower(json.Get<std::string>("model_type"));
+  const internal::Family* family = internal::FindFamily(config.family);
+  if (family == nullptr) {
+    std::vector<std::string_view> known;
+    for (const internal::Family& other : internal::Families()) known.push_back(other.model_type);
+    RefuseOption(json["model_type"], fmt::format("; it has {}", fmt::join(known, ", ")));
   }
-  config.vocabulary = Size(json, {"vocab_size"});
-  if (family == "gpt2") {
-    ReadGpt2(json, config);
-  } else {
-    ReadLlama(json, config);
-  }
+  config.vocabulary = internal::ReadSize(json, {"vocab_size"});
+  family->read(json, config);
   RefuseOtherModels(json);
   config.weights_file = ReadWeightsFile(json);
-  config.init_deviation = PositiveOr(json, "initializer_range", 0.02);
+  config.init_deviation = internal::ReadPositiveOr(json, "initializer_range", 0.02);
   if (const std::optional<Json> end = json.Find("eos_token_id")) {
     config.end_tokens =
         end->is_array() ? end->As<std::vector<int64_t>>() : std::vector{end->AsInt()};

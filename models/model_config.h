@@ -10,7 +10,6 @@ namespace weft {
 
 // What a Hugging Face config.json says about a language model, under one set of names.
 struct ModelConfig {
-  enum class Family : uint8_t { kGpt2, kLlama };
   enum class Activation : uint8_t { kGelu, kGeluTanh, kRelu, kSilu };
   // Llama 3's: slows the long waves by `factor`, keeps the short ones, and blends those between.
   struct RopeScaling {
@@ -29,7 +28,7 @@ struct ModelConfig {
   // Sets all three rates. Llama has only the attention's.
   void SetDropout(double rate);
 
-  Family family = Family::kGpt2;
+  std::string family = "gpt2";  // The config's model_type, in lower case.
   int64_t vocabulary = 0;
   int64_t context = 0;  // The most positions.
   int64_t width = 0, mlp_width = 0;

@@ -50,15 +50,12 @@ void KeepHeaviest(std::vector<double>& weights, double share) {
 
 }  // namespace
 
-void FailLogitsNotFinite() {
-  FailRun("the model's logits are not finite, so no token can be chosen from them");
-}
-
-int64_t Sample(std::span<const float> logits, const Sampling& sampling, double uniform) {
+std::optional<int64_t> Sample(std::span<const float> logits, const Sampling& sampling,
+                              double uniform) {
   const float highest = std::ranges::max(logits);
   if (!std::isfinite(highest) ||
       std::ranges::any_of(logits, [](float x) { return std::isnan(x); })) {
-    FailLogitsNotFinite();
+    return std::nullopt;
   }
   const float lowest_kept = sampling.top_k > 0 && sampling.top_k < std::ssize(logits)
                                 ? KthLargest(logits, sampling.top_k)

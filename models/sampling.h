@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 
 namespace weft {
@@ -18,11 +19,11 @@ struct Sampling {
 
 namespace internal {
 
-[[noreturn]] void FailLogitsNotFinite();
-
-// The token at `uniform`, in [0, 1), along the kept tokens' probabilities. They are laid out by id,
-// so that rounding, which differs between meshes, seldom changes the choice. Not for greedy.
-int64_t Sample(std::span<const float> logits, const Sampling& sampling, double uniform);
+// The token at `uniform`, in [0, 1), along the kept tokens' probabilities, or none if the logits
+// are not finite. The tokens are laid out by id, so that rounding, which differs between meshes,
+// seldom changes the choice. The sampling must not be greedy.
+std::optional<int64_t> Sample(std::span<const float> logits, const Sampling& sampling,
+                              double uniform);
 
 }  // namespace internal
 }  // namespace weft

@@ -1,5 +1,3 @@
-// LanguageModel's view of Hugging Face's weight files.
-
 #include "weft/models/weight_files.h"
 
 #include <absl/strings/ascii.h>
@@ -12,16 +10,16 @@
 
 #include "weft/base/error.h"
 #include "weft/dtensor/checkpoint/narrowing.h"
+#include "weft/dtensor/nn/layers.h"
 #include "weft/io/json.h"
 #include "weft/io/safetensors.h"
 #include "weft/kernels/builtin/copy.h"
-#include "weft/models/architecture.h"
-#include "weft/models/language_model.h"
+#include "weft/models/families/family.h"
 
 namespace weft {
 namespace {
 
-using internal::Architecture;
+using internal::FileNames;
 using internal::SafetensorsEntry;
 using internal::SafetensorsFolder;
 
@@ -45,7 +43,7 @@ struct NumberedName {
   std::string pattern, number;
 };
 
-std::string NameInFiles(const Architecture::FileNames& names, const std::string& parameter) {
+std::string NameInFiles(const FileNames& names, const std::string& parameter) {
   if (parameter == kHeadParameter) return kHeadInFiles;
   const NumberedName name(parameter);
   for (const auto& [ours, theirs] : names.paths) {
@@ -73,12 +71,12 @@ std::map<std::string, Shape> FlatShapes(nn::Module& model) {
   return shapes;
 }
 
-std::string_view WithoutPrefix(const Architecture::FileNames& names, std::string_view name) {
+std::string_view WithoutPrefix(const FileNames& names, std::string_view name) {
   return name.substr(name.starts_with(names.prefix) ? names.prefix.size() : 0);
 }
 
-const SafetensorsEntry* FindEntry(const SafetensorsFolder& files,
-                                  const Architecture::FileNames& names, const std::string& name) {
+const SafetensorsEntry* FindEntry(const SafetensorsFolder& files, const FileNames& names,
+                                  const std::string& name) {
   const SafetensorsEntry* entry = files.Find(name);
   return entry != nullptr ? entry : files.Find(WithoutPrefix(names, name));
 }
@@ -117,13 +115,13 @@ bool HasOwnHead(const SafetensorsFolder& files, const SafetensorsEntry& tokens) 
 }
 
 // The entry that holds each parameter, by the parameter's name.
-std::map<std::string, const SafetensorsEntry*> Match(LanguageModel& model,
+std::map<std::string, const SafetensorsEntry*> Match(nn::Module& model, const ModelConfig& config,
                                                      const SafetensorsFolder& files) {
-  const Architecture::FileNames names = internal::ArchitectureOf(model.config()).file_names();
+  const FileNames& names = internal::FamilyOf(config).names;
   std::map<std::string, const SafetensorsEntry*> entries;
   std::set<std::string> used = {kHeadInFiles};
-  for (const FileTensor& tensor : model.FileTensors()) {
-    const bool tied = model.config().tied_head && tensor.parameter == kTokensParameter;
+  for (const FileTensor& tensor : ListFileTensors(model, config)) {
+    const bool tied = config.tied_head && tensor.parameter == kTokensParameter;
     const SafetensorsEntry* entry = FindEntry(files, names, tensor.name);
     if (entry == nullptr && tied) entry = files.Find(kHeadInFiles);
     if (entry == nullptr) {
@@ -186,7 +184,7 @@ void ReadBox(const SafetensorsFolder& files, const SafetensorsEntry& entry, cons
 ModelConfig ConfigForWeights(ModelConfig config, const std::string& folder) {
   if (!config.tied_head) return config;
   const SafetensorsFolder files(folder, config.weights_file);
-  const Architecture::FileNames names = internal::ArchitectureOf(config).file_names();
+  const FileNames& names = internal::FamilyOf(config).names;
   const SafetensorsEntry* tokens = FindEntry(files, names, NameInFiles(names, kTokensParameter));
   if (tokens == nullptr || !HasOwnHead(files, *tokens)) return config;
   config.tied_head = false;
@@ -196,12 +194,12 @@ ModelConfig ConfigForWeights(ModelConfig config, const std::string& folder) {
   return config;
 }
 
-std::vector<FileTensor> LanguageModel::FileTensors() {
-  const Architecture::FileNames names = internal::ArchitectureOf(config_).file_names();
-  const std::map<std::string, Shape> flat = FlatShapes(*this);
+std::vector<FileTensor> ListFileTensors(nn::Module& model, const ModelConfig& config) {
+  const FileNames& names = internal::FamilyOf(config).names;
+  const std::map<std::string, Shape> flat = FlatShapes(model);
   std::vector<FileTensor> tensors;
   std::set<std::string> listed;
-  for (const nn::Parameter* parameter : Parameters()) {
+  for (const nn::Parameter* parameter : model.Parameters()) {
     const std::string& name = parameter->name();
     if (!listed.insert(name).second) continue;
     tensors.push_back(
@@ -210,14 +208,14 @@ std::vector<FileTensor> LanguageModel::FileTensors() {
   return tensors;
 }
 
-void LanguageModel::CheckWeights(const std::string& folder) {
-  Match(*this, SafetensorsFolder(folder, config_.weights_file));
+void CheckWeightFiles(nn::Module& model, const ModelConfig& config, const std::string& folder) {
+  Match(model, config, SafetensorsFolder(folder, config.weights_file));
 }
 
-void LanguageModel::LoadWeights(const std::string& folder) {
-  const SafetensorsFolder files(folder, config_.weights_file);
-  const std::map<std::string, const SafetensorsEntry*> entries = Match(*this, files);
-  for (nn::Parameter* parameter : Parameters()) {
+void LoadWeightFiles(nn::Module& model, const ModelConfig& config, const std::string& folder) {
+  const SafetensorsFolder files(folder, config.weights_file);
+  const std::map<std::string, const SafetensorsEntry*> entries = Match(model, config, files);
+  for (nn::Parameter* parameter : model.Parameters()) {
     parameter->Fill([&](const Box& box, const Tensor& shard) {
       ReadBox(files, *entries.at(parameter->name()), parameter->shape(), box, shard);
     });

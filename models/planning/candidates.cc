@@ -8,6 +8,8 @@
 
 #include "weft/comm/cores.h"
 #include "weft/comm/launch.h"
+#include "weft/models/language_model.h"
+#include "weft/pipeline/balance.h"
 
 namespace weft::internal {
 namespace {
@@ -22,9 +24,8 @@ std::vector<int> Divisors(int number, int64_t most) {
 
 // The axes that talk the most come last, so that they stay inside a node.
 DeviceMesh MeshOf(int pp, int dp, int fsdp, int tp) {
-  std::vector<MeshAxis> axes = {{"pp", pp}, {"dp", dp}, {"fsdp", fsdp}, {"tp", tp}};
-  std::erase_if(axes, [](const MeshAxis& axis) { return axis.size == 1; });
-  return axes.empty() ? DeviceMesh{{"dp", 1}} : DeviceMesh(axes);
+  using enum AxisRole;
+  return MeshOfRoles({{kPipeline, pp}, {kData, dp}, {kFullySharded, fsdp}, {kTensor, tp}});
 }
 
 class Lister {
@@ -35,14 +36,18 @@ class Lister {
     // Weights, gradients and AdamW's two moments.
     const double state =
         4.0 * SizeOf(Widened(base.options.dtype)) * static_cast<double>(outline.ParameterCount());
-    const int64_t layers = base.config.blocks + 2;
+    const ParallelRecipe recipe = outline.Recipe();
+    std::vector<double> costs;
+    for (const auto& layer : outline.children()) costs.push_back(recipe.cost(*layer));
+    const auto layers = std::ssize(costs);
     const int64_t most_pp =
         std::min<int64_t>({layers, kMaxThreadRanks, kMaxStageRanks / space.devices});
     for (const int pp : Divisors(space.devices, most_pp)) {
       for (const ScheduleKind kind : Schedules(pp)) {
         const int64_t stages = Stages(pp, kind);
         if (stages > layers || cuts_.contains(stages)) continue;
-        cuts_[stages] = outline.StageCuts(static_cast<int>(stages));
+        cuts_[stages] = BalancedCuts(costs, static_cast<int>(stages));
+        cuts_[stages].push_back(static_cast<int>(layers));
       }
       for (const int tp : Divisors(space.devices / pp, base.config.kv_heads)) {
         const int data = space.devices / pp / tp;
@@ -50,7 +55,7 @@ class Lister {
           // Generation has no use for FSDP. Otherwise dp=1 stays, in case nothing fits.
           const bool hopeless =
               dp > 1 && state * dp / space.devices > static_cast<double>(cluster.memory_bytes);
-          if (base.generates() ? dp == data : !hopeless) {
+          if (base.inference ? dp == data : !hopeless) {
             meshes_.push_back(MeshOf(pp, dp, data / dp, tp));
           }
         }
@@ -63,9 +68,9 @@ class Lister {
   std::vector<Candidate> OnMesh(const DeviceMesh& mesh) const {
     ModelJob job = space_.base;
     job.mesh = mesh;
-    if (job.generates()) return {{job, {}}};
+    if (job.inference) return {{job, {}}};
     // It moves the same bytes and keeps fewer.
-    const int tp = job.SizeOfAxis("tp");
+    const int tp = job.SizeOf(AxisRole::kTensor);
     job.options.sequence_parallel |= tp > 1 && job.options.sequence >= tp;
 
     // Memory grows with a microbatch, so what has not fitted is not tried at a larger size.
@@ -107,19 +112,19 @@ class Lister {
   // For 1, 2, 4, ... rows on a rank, until the pipeline would be mostly empty.
   static std::vector<int> MicrobatchCounts(const ModelJob& job) {
     if (job.options.microbatches > 0) return {job.options.microbatches};
-    const int64_t local = (job.options.batch - 1) / job.DataRanks() + 1;
+    const int64_t local = (job.options.batch - 1) / job.RowRanks() + 1;
     std::vector<int> counts;
     for (int64_t rows = 1; counts.empty() || counts.back() > 1; rows *= 2) {
       const int64_t count = (local - 1) / rows + 1;
       if (count * job.config.blocks > kMaxBlockPasses) continue;
-      if (!counts.empty() && 2 * count < job.SizeOfAxis("pp")) break;
+      if (!counts.empty() && 2 * count < job.SizeOf(AxisRole::kPipeline)) break;
       counts.push_back(static_cast<int>(count));
     }
     return counts;
   }
 
   Fitting AddSchedules(ModelJob job, std::vector<Candidate>& candidates) const {
-    const int pp = job.SizeOfAxis("pp");
+    const int pp = job.SizeOf(AxisRole::kPipeline);
     if (pp == 1) job.options.stages_per_rank = 0;
     const LayerCosts layers = TraceLayers(job, cluster_);
     Fitting fitting;

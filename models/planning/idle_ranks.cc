@@ -25,18 +25,14 @@ void AddIfIdle(std::string what, int64_t size, const std::vector<MeshAxis>& axes
 std::vector<IdleSplit> FindIdleSplits(const ModelJob& job,
                                       std::span<const PlacedParameter> parameters) {
   std::vector<IdleSplit> splits;
-  std::vector<MeshAxis> data_axes;
-  for (const MeshAxis& axis : job.mesh.axes()) {
-    if ((axis.name == "dp" || axis.name == "fsdp") && axis.size > 1) data_axes.push_back(axis);
-  }
-  if (!data_axes.empty()) {
-    AddIfIdle(job.generates() ? "the prompts" : "the rows of a microbatch",
+  if (const std::vector<MeshAxis> data_axes = job.RowAxes(); !data_axes.empty()) {
+    AddIfIdle(job.inference ? "the prompts" : "the rows of a microbatch",
               job.options.batch / job.Microbatches(), data_axes, splits);
   }
 
   std::set<int64_t> seen;
   for (const auto& [name, spec] : parameters) {
-    const std::optional<int> axis = spec.mesh().FindAxis("tp");
+    const std::optional<int> axis = spec.mesh().FindAxis(format_as(AxisRole::kTensor));
     if (!axis || !spec.placement(*axis).is_shard()) continue;
     const int dim = spec.placement(*axis).dim();
     if (!seen.insert(spec.shape()[dim]).second) continue;

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "weft/models/planning/job.h"
+#include "weft/models/planning/model_job.h"
 
 namespace weft::internal {
 

@@ -13,7 +13,7 @@ namespace {
 
 std::vector<int> FirstRankOfEachStage(const DeviceMesh& mesh) {
   const int first = mesh.ranks()[0];
-  const std::optional<int> axis = mesh.FindAxis("pp");
+  const std::optional<int> axis = mesh.FindAxis(format_as(AxisRole::kPipeline));
   return axis ? mesh.RanksAlong({&*axis, 1}, first) : std::vector{first};
 }
 
@@ -27,14 +27,14 @@ double ModelFlops(const ModelJob& job, const std::vector<PlacedParameter>& tenso
     }
   }
   const auto positions =
-      static_cast<double>(job.options.sequence + (job.generates() ? job.new_tokens - 1 : 0));
-  const double predictions = job.generates() ? static_cast<double>(job.new_tokens) : positions;
+      static_cast<double>(job.options.sequence + (job.inference ? job.new_tokens - 1 : 0));
+  const double predictions = job.inference ? static_cast<double>(job.new_tokens) : positions;
   const double pairs = positions * (positions + 1) / 2;
   const double forward =
       2 * block_weights * positions +
       4 * static_cast<double>(config.blocks * config.heads * config.head_dim) * pairs +
       2 * static_cast<double>(config.vocabulary * config.width) * predictions;
-  return job.generates() ? forward : 3 * forward * static_cast<double>(job.options.batch);
+  return job.inference ? forward : 3 * forward * static_cast<double>(job.options.batch);
 }
 
 }  // namespace
@@ -70,7 +70,7 @@ double JobPlan::PromptSeconds() const {
 }
 
 double JobPlan::SecondsPerToken() const {
-  if (job.new_tokens < 2) return 0;
+  if (!job.inference || job.new_tokens < 2) return 0;
   return (step_seconds - PromptSeconds()) / static_cast<double>(job.new_tokens - 1);
 }
 
@@ -90,7 +90,7 @@ JobPlan MakePlan(const ModelJob& job, const Cluster& cluster,
 
   for (size_t i = 0; i < trace.ranks.size(); ++i) {
     plan.ranks.push_back(
-        Summarize(trace.ranks[i], forecast.ranks[i], forecast.seconds, !job.generates()));
+        Summarize(trace.ranks[i], forecast.ranks[i], forecast.seconds, !job.inference));
   }
   for (const auto& [name, spec] : plan.tensors) plan.parameters += spec.shape().product();
   plan.idle_splits = FindIdleSplits(job, plan.tensors);

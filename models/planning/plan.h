@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "weft/models/planning/idle_ranks.h"
-#include "weft/models/planning/job.h"
+#include "weft/models/planning/model_job.h"
 #include "weft/models/planning/rank_summary.h"
 #include "weft/trace/forecast.h"
 

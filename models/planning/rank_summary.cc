@@ -4,7 +4,7 @@
 #include <map>
 #include <utility>
 
-#include "weft/models/planning/job.h"
+#include "weft/models/planning/model_job.h"
 
 namespace weft::internal {
 namespace {
@@ -46,7 +46,7 @@ class Summarizer {
     for (auto& [key, total] : traffic_) {
       total.collective = tracer_.text(key.first);
       // A move between two meshes names no axes, and in a model those are stages.
-      total.axes = key.second != 0 ? tracer_.text(key.second) : "pp";
+      total.axes = key.second != 0 ? tracer_.text(key.second) : format_as(AxisRole::kPipeline);
       summary_.traffic.push_back(std::move(total));
     }
     for (const auto& [key, count] : reshards_) {

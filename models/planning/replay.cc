@@ -23,7 +23,7 @@ BlockSample TraceModel(ModelJob job, int64_t blocks, const Cluster& cluster) {
   job.options.batch = kMicrobatches * ((job.options.batch - 1) / job.Microbatches() + 1);
   job.options.microbatches = kMicrobatches;
   job.config.blocks = blocks;
-  if (job.mesh.FindAxis("pp")) job.mesh = job.mesh.Select("pp", 0);
+  if (job.pipelined()) job.mesh = job.mesh.Select(format_as(AxisRole::kPipeline), 0);
   const JobPlan plan = MakePlan(job, cluster);
   const RankSummary& rank = plan.ranks[0];
   const Phase& forward = *std::ranges::find(rank.phases, "0F1", &Phase::name);
@@ -54,7 +54,7 @@ double HopSeconds(const ModelJob& job, const Cluster& cluster) {
   const TrainerOptions& options = job.options;
   const int64_t bytes = job.LocalRows() * options.sequence * job.config.width *
                         SizeOf(options.dtype) /
-                        (options.sequence_parallel ? job.SizeOfAxis("tp") : 1);
+                        (options.sequence_parallel ? job.SizeOf(AxisRole::kTensor) : 1);
   const std::array ends = {0, job.mesh.size() - 1};
   return CollectiveSeconds(cluster, format_as(CollectiveKind::kExchange), SpreadOf(cluster, ends),
                            bytes);
@@ -82,7 +82,7 @@ LayerCost& LayerCost::Add(const LayerCost& other, double times) {
 
 LayerCosts TraceLayers(const ModelJob& job, const Cluster& cluster) {
   ModelJob untied = job;  // Stages hold a copy each.
-  untied.config.tied_head &= job.SizeOfAxis("pp") == 1;
+  untied.config.tied_head &= !job.pipelined();
   const BlockSample one = TraceModel(untied, 1, cluster), two = TraceModel(untied, 2, cluster);
   LayerCosts layers = {.block = two.whole, .head = one.whole, .working_bytes = two.working_bytes};
   layers.block.Add(one.whole, -1);
@@ -99,8 +99,8 @@ Estimate Replay(const ModelJob& job, const Cluster& cluster, const LayerCosts& l
                 std::span<const int> cuts) {
   const std::vector<LayerCost> stages = StageCosts(layers, cuts);
   const Schedule schedule =
-      MakeSchedule(job.options.schedule, job.SizeOfAxis("pp"), static_cast<int>(job.Microbatches()),
-                   job.options.stages_per_rank);
+      MakeSchedule(job.options.schedule, job.SizeOf(AxisRole::kPipeline),
+                   static_cast<int>(job.Microbatches()), job.options.stages_per_rank);
   const auto action_seconds = [&](const Action& action) {
     const LayerCost& stage = stages[action.stage];
     const double share = action.pass == Pass::kBackward ? 1 : 0.5;

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <span>
 
-#include "weft/models/planning/job.h"
+#include "weft/models/planning/model_job.h"
 #include "weft/trace/cluster.h"
 
 // A quick stand-in for the dry run of a training job, good enough to put candidates in order: the

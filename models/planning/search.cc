@@ -38,7 +38,7 @@ class Queue {
   }
 
   void Learn(const Candidate& candidate, const JobPlan& plan) {
-    if (candidate.job.generates()) return;
+    if (candidate.job.inference) return;
     factors_[KindOf(candidate.job)] = {
         plan.step_seconds / candidate.estimate.seconds,
         static_cast<double>(plan.Fullest().memory.peak) / candidate.estimate.peak_bytes};
@@ -48,8 +48,8 @@ class Queue {
   using Kind = std::tuple<ScheduleKind, bool, bool, bool>;
 
   static Kind KindOf(const ModelJob& job) {
-    return {job.options.schedule, job.options.recompute, job.SizeOfAxis("pp") > 1,
-            job.SizeOfAxis("fsdp") > 1};
+    return {job.options.schedule, job.options.recompute, job.pipelined(),
+            job.SizeOf(AxisRole::kFullySharded) > 1};
   }
 
   Estimate Corrected(const Candidate& candidate) const {
@@ -71,7 +71,7 @@ void CheckSpace(const SearchSpace& space, int wanted) {
     Fail("a search lists from 1 to {} candidates, not {}", kMaxSearchResults, wanted);
   }
   ModelJob job = space.base;
-  job.mesh = DeviceMesh{{"dp", space.devices}};
+  job.mesh = MeshOfRoles({{AxisRole::kData, space.devices}});
   if (job.options.microbatches == 0) {
     job.options.microbatches = static_cast<int>(kMaxBlockPasses / job.config.blocks);
   }
@@ -110,8 +110,8 @@ SearchResult Search(const SearchSpace& space, const Cluster& cluster, int wanted
 
   constexpr double kAny = std::numeric_limits<double>::infinity();
   const auto in_budget = [&] {
-    return space.base.generates() || (result.dry_runs < kRunsEach * wanted &&
-                                      (passes < kPassesEach * wanted || result.best.empty()));
+    return space.base.inference || (result.dry_runs < kRunsEach * wanted &&
+                                    (passes < kPassesEach * wanted || result.best.empty()));
   };
   while (in_budget()) {
     const double to_beat =

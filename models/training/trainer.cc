@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <optional>
 #include <vector>
 
 #include "weft/base/error.h"
@@ -11,41 +10,17 @@
 #include "weft/dtensor/ops/neural.h"
 #include "weft/dtensor/optim/clipping.h"
 #include "weft/dtensor/optim/optimizer.h"
-#include "weft/dtensor/parallel/fully_shard.h"
 #include "weft/dtensor/scopes.h"
 #include "weft/kernels/trace.h"
-#include "weft/pipeline/pipeline.h"
 
 namespace weft {
 namespace {
 
 constexpr int64_t kMaxBatchTokens = int64_t{1} << 40;
 
-using internal::SizeOfAxis;
-
-std::vector<std::string> BatchAxes(const DeviceMesh& mesh) {
-  std::vector<std::string> axes;
-  for (const char* name : {"dp", "fsdp"}) {
-    if (SizeOfAxis(mesh, name) > 1) axes.emplace_back(name);
-  }
-  return axes;
-}
-
-bool IsPipelined(const DeviceMesh& mesh) { return SizeOfAxis(mesh, "pp") > 1; }
-
-std::vector<DeviceMesh> MeshesOfStages(const DeviceMesh& mesh, const TrainerOptions& options) {
-  if (!IsPipelined(mesh)) return {mesh};
-  return StageMeshes(mesh, "pp", options.schedule, options.stages_per_rank);
-}
-
-std::vector<std::string> TiedNames(nn::Module& model) {
-  std::vector<std::string> names;
-  for (const nn::Parameter* parameter : model.Parameters()) {
-    if (parameter->tied() && std::ranges::count(names, parameter->name()) == 0) {
-      names.push_back(parameter->name());
-    }
-  }
-  return names;
+ModelMesh ModelMeshOf(const Job& job) {
+  if (!job.pipelined()) return {job.mesh};
+  return {job.mesh, {std::string(format_as(AxisRole::kPipeline))}};
 }
 
 DTensor MeanTokenLoss(const Values& logits, const Values& targets) {
@@ -68,18 +43,14 @@ void ReplacePadding(std::span<int64_t> inputs, int64_t last_target) {
 
 class Trainer::Parts {
  public:
-  Parts(World& world, const DeviceMesh& mesh, const ModelConfig& config,
-        const TrainerOptions& options)
+  Parts(World& world, const Job& job, const ModelConfig& config)
       : world_(world),
-        options_(options),
-        model_mesh_{mesh, std::vector<std::string>(IsPipelined(mesh) ? 1 : 0, "pp")},
-        stage_meshes_(MeshesOfStages(mesh, options)),
-        model_(config, Widened(options.dtype)),
-        stages_(Place()),
+        job_(job),
+        model_(config),
+        pipe_(BuildStages(world, job, model_, model_.Recipe())),
         parameters_(nn::NamedParameters(model_)),
-        tied_(TiedNames(model_)),
-        optimizer_(parameters_, {.rate = 0, .weight_decay = options.weight_decay}),
-        pipeline_(Connect()) {}
+        optimizer_(parameters_, {.rate = 0, .weight_decay = job.options.weight_decay}),
+        pipeline_(pipe_.Connect({.schedule = job.Schedule(), .loss = MeanTokenLoss})) {}
 
   LanguageModel& model() { return model_; }
   int64_t steps() const { return optimizer_.steps(); }
@@ -90,9 +61,9 @@ class Trainer::Parts {
     const DTensor loss = pipeline_.Train(Microbatches(rows));
 
     const TraceSpan span(world_.tracer(), "optimizer");
-    const DTensor norm = GradNorm(parameters_, model_mesh_);
-    optimizer_.set_rate(options_.rate.At(steps() + 1));
-    optimizer_.Step(options_.clip > 0 ? ClipScale(norm, options_.clip) : DTensor());
+    const DTensor norm = GradNorm(parameters_, ModelMeshOf(job_));
+    optimizer_.set_rate(job_.options.rate.At(steps() + 1));
+    optimizer_.Step(job_.options.clip > 0 ? ClipScale(norm, job_.options.clip) : DTensor());
     optimizer_.ZeroGrad();
     return {loss.ItemOr(0.0), norm.ItemOr(0.0)};
   }
@@ -110,45 +81,15 @@ class Trainer::Parts {
   }
 
  private:
-  std::vector<std::shared_ptr<nn::Sequential>> Place() {
-    const DeviceMesh& mesh = model_mesh_.mesh;
-    std::vector<std::shared_ptr<nn::Sequential>> stages = model_.BindStages(world_, stage_meshes_);
-    if (SizeOfAxis(mesh, "tp") > 1) model_.Parallelize("tp", options_.sequence_parallel);
-    for (const auto& block : model_.blocks()) block->SetRecompute(options_.recompute);
-    for (const auto& stage : stages) {
-      if (SizeOfAxis(mesh, "fsdp") > 1) {
-        FullyShard(*stage, "fsdp", {.compute_dtype = options_.dtype});
-      } else if (options_.dtype != Widened(options_.dtype)) {
-        MixedPrecision(*stage, options_.dtype);
-      }
-    }
-    return stages;
-  }
-
-  Pipeline Connect() {
-    PipelineOptions options{.loss = MeanTokenLoss, .tied = tied_};
-    if (IsPipelined(model_mesh_.mesh)) options.schedule = options_.schedule;
-    std::vector<Stage> stages;
-    for (size_t i = 0; i < stages_.size(); ++i) {
-      const std::shared_ptr<nn::Sequential>& module = stages_[i];
-      Stage& stage = stages.emplace_back(Stage{.mesh = stage_meshes_[i]});
-      if (!stage.mesh.Contains(world_.rank())) continue;
-      stage.forward = [module](const Values& in) -> Values { return (*module)(in.tensor()); };
-      stage.parameters = nn::NamedParameters(*module);
-    }
-    return {world_, std::move(stages), std::move(options)};
-  }
-
   // Runs of rows, the longer ones first.
   std::vector<Microbatch> Microbatches(const RowSource& rows) {
-    const int64_t asked =
-        options_.microbatches > 0 ? options_.microbatches : SizeOfAxis(model_mesh_.mesh, "pp");
-    const int64_t count = std::min(asked, options_.batch);
+    const int64_t batch = job_.options.batch, count = job_.Microbatches();
+    const DeviceMesh &front = pipe_.stages().front()->mesh(), &back = pipe_.stages().back()->mesh();
     std::vector<Microbatch> microbatches;
     for (int64_t i = 0, first = 0; i < count; ++i) {
-      const int64_t size = options_.batch / count + (i < options_.batch % count ? 1 : 0);
-      microbatches.push_back({.inputs = Tokens(stage_meshes_.front(), rows, first, size, 0),
-                              .targets = Tokens(stage_meshes_.back(), rows, first, size, 1)});
+      const int64_t size = batch / count + (i < batch % count ? 1 : 0);
+      microbatches.push_back({.inputs = Tokens(front, rows, first, size, 0),
+                              .targets = Tokens(back, rows, first, size, 1)});
       first += size;
     }
     return microbatches;
@@ -158,9 +99,8 @@ class Trainer::Parts {
   Values Tokens(const DeviceMesh& mesh, const RowSource& rows, int64_t first, int64_t count,
                 int shift) {
     if (!mesh.Contains(world_.rank())) return {};
-    Placements placements(mesh.ndim(), Replicate());
-    for (const std::string& axis : BatchAxes(mesh)) placements[mesh.Axis(axis)] = Shard(0);
-    const int64_t length = options_.sequence;
+    const Placements placements = Job::RowPlacements(mesh);
+    const int64_t length = job_.options.sequence;
     const Shape shape = {count, length};
     const Box box = Spec(mesh, shape, placements).BoxOf(world_.rank());
     std::vector<int64_t> tokens(box.elements());
@@ -177,24 +117,17 @@ class Trainer::Parts {
   }
 
   World& world_;
-  TrainerOptions options_;
-  ModelMesh model_mesh_;
-  std::vector<DeviceMesh> stage_meshes_;
+  Job job_;
   LanguageModel model_;
-  std::vector<std::shared_ptr<nn::Sequential>> stages_;
+  Pipe pipe_;
   NamedTensors parameters_;  // Of all stages, so that the norm knows which weights are tied.
-  std::vector<std::string> tied_;
   AdamW optimizer_;
   Pipeline pipeline_;
 };
 
 void Trainer::Check(const DeviceMesh& mesh, const ModelConfig& config,
                     const TrainerOptions& options) {
-  for (const auto& [name, size] : mesh.axes()) {
-    if (name != "pp" && name != "dp" && name != "fsdp" && name != "tp") {
-      Fail("mesh {} has an axis {:?}, but training knows only pp, dp, fsdp and tp", mesh, name);
-    }
-  }
+  CheckPlacement({mesh, options}, config);
   if (options.sequence < 1 || options.sequence > config.context) {
     Fail("the sequence length must be from 1 to the model's context of {}, not {}", config.context,
          options.sequence);
@@ -203,10 +136,6 @@ void Trainer::Check(const DeviceMesh& mesh, const ModelConfig& config,
     Fail("the batch must have from 1 to {} rows, not {}", kMaxBatchTokens / options.sequence,
          options.batch);
   }
-  if (!IsFloat(options.dtype) || options.dtype == DType::kF16) {
-    Fail("training computes in f32, bf16 or f64, not {}{}", options.dtype,
-         options.dtype == DType::kF16 ? ", whose gradients would underflow" : "");
-  }
   options.rate.At(1);
   if (!std::isfinite(options.weight_decay) || options.weight_decay < 0) {
     Fail("the weight decay must be 0 or more, not {}", options.weight_decay);
@@ -214,25 +143,13 @@ void Trainer::Check(const DeviceMesh& mesh, const ModelConfig& config,
   if (!(options.clip >= 0)) {
     Fail("the norm to clip at must be positive, or 0 for no clipping, not {}", options.clip);
   }
-  if (options.microbatches < 0) Fail("there cannot be {} microbatches", options.microbatches);
-  if (options.stages_per_rank < 0) Fail("a rank cannot have {} stages", options.stages_per_rank);
-  if (options.schedule == ScheduleKind::kForwardOnly) {
-    Fail("the schedule {} has no backward passes, so it cannot train", options.schedule);
-  }
-  const auto stages = std::ssize(MeshesOfStages(mesh, options));
-  if (const int64_t layers = config.blocks + 2; stages > layers) {
-    Fail(
-        "the schedule {} on {} has {} stages, but the model has only {} layers: its embedding, {} "
-        "blocks and its head",
-        options.schedule, mesh, stages, layers, config.blocks);
-  }
 }
 
 Trainer::Trainer(World& world, const DeviceMesh& mesh, const ModelConfig& config,
                  const TrainerOptions& options) {
   Check(mesh, config, options);
   if (!mesh.Contains(world.rank())) Fail("rank {} is not in the mesh {}", world.rank(), mesh);
-  parts_ = std::make_unique<Parts>(world, mesh, config, options);
+  parts_ = std::make_unique<Parts>(world, Job{mesh, options}, config);
 }
 
 Trainer::~Trainer() = default;

@@ -7,28 +7,10 @@
 #include <string>
 
 #include "weft/dtensor/named_tensor.h"
-#include "weft/dtensor/optim/rate_schedule.h"
+#include "weft/models/job/job.h"
 #include "weft/models/language_model.h"
-#include "weft/pipeline/schedule/generators.h"
 
 namespace weft {
-
-struct TrainerOptions {
-  int64_t batch = 0;  // Rows in a step, over all ranks.
-  int64_t sequence = 0;
-  // What the model computes in: f32, f64, or bf16 with f32 weights, gradients and optimizer state.
-  DType dtype = DType::kF32;
-  RateSchedule rate;
-  double weight_decay = 0;
-  double clip = 1;  // The largest gradient norm; 0 turns clipping off.
-  bool sequence_parallel = false;
-  bool recompute = false;
-  ScheduleKind schedule = ScheduleKind::kOneForwardOneBackward;
-  // 0 means the schedule's default; without a pipeline there is one stage.
-  int stages_per_rank = 0;
-  // 0 means the size of pp. There are never more than rows.
-  int microbatches = 0;
-};
 
 // Gives the sequence + 1 tokens of one row of a batch. They need only last until the next call.
 // A shorter row is filled up with -100, which the loss ignores.

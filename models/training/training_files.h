@@ -7,7 +7,7 @@
 
 #include "weft/models/model_config.h"
 #include "weft/models/tokenizer/tokenizer.h"
-#include "weft/models/training/run_settings.h"
+#include "weft/models/training/run_record.h"
 
 namespace weft::internal {
 

@@ -56,12 +56,12 @@ class TrainingRun::Loop {
       : run_(run),
         events_(events),
         request_(run.request_),
-        options_(run.settings().trainer),
+        options_(run.job().options),
         world_(world),
         folder_(Reserve()),
-        trainer_(world, request_.mesh, run.config_, options_),
+        trainer_(world, request_.job.mesh, run.config_, options_),
         rows_(run.text_.tokens, options_.sequence,
-              run.settings().shuffle ? std::optional(run.settings().seed) : std::nullopt),
+              run.job().shuffle ? std::optional(run.job().seed) : std::nullopt),
         position_(run.start_) {}
 
   int64_t Run() {
@@ -143,7 +143,7 @@ class TrainingRun::Loop {
     CheckFinite("loss", trainer_.Loss(NextBatch()), position_.step + 1);
     CheckpointExtras extras;
     if (world_.rank() == 0) extras.files = run_.files_.texts;
-    run_.settings().Record(extras.metadata);
+    RecordJob(run_.job(), extras.metadata);
     run_.files_.Record(extras.metadata);
     position_.Record(extras.metadata);
     const auto [folder, refusal] = folder_->Save(trainer_.State(), extras);
@@ -177,18 +177,17 @@ class TrainingRun::Loop {
 
 TrainingRun::TrainingRun(RunRequest request) : request_(std::move(request)) {
   CheckRequest(request_);
-  request_.settings.mesh = format_as(request_.mesh);
   if (!request_.resume.empty()) Resume();
-  if (request_.given("min-lr") && settings().trainer.rate.cosine_until == 0) {
+  if (request_.given("min-lr") && job().options.rate.cosine_until == 0) {
     Fail("--min-lr needs --cosine STEP");
   }
   if (!request_.model.empty()) FindFiles();
   config_ = files_.Config();
-  if (const double dropout = settings().dropout; !(dropout >= 0 && dropout < 1)) {
+  if (const double dropout = job().dropout; !(dropout >= 0 && dropout < 1)) {
     Fail("--dropout must be at least 0 and less than 1, not {}", dropout);
   }
-  config_.SetDropout(settings().dropout);
-  Trainer::Check(request_.mesh, config_, settings().trainer);
+  config_.SetDropout(job().dropout);
+  Trainer::Check(request_.job.mesh, config_, job().options);
   CheckRate();
   if (files_.weights_folder) LanguageModel(config_).CheckWeights(*files_.weights_folder);
   ReadText();
@@ -204,9 +203,8 @@ void TrainingRun::Resume() {
     Fail("the checkpoint in {} is at step {}, which is past --steps {}, the step to stop at",
          folder, start_.step, request_.steps);
   }
-  resumed_settings_ = settings();
-  resumed_settings_.Inherit(resumed_.metadata, [](const std::string&) { return false; });
-  notes_ = request_.settings.Inherit(resumed_.metadata, request_.given);
+  resumed_job_ = RecordedJob(resumed_.metadata, job());
+  notes_ = InheritJob(request_.job, resumed_job_, request_.given);
   if (start_.step == request_.steps) {
     notes_.push_back(fmt::format("the checkpoint is at step {} already", start_.step));
   }
@@ -215,13 +213,13 @@ void TrainingRun::Resume() {
 
 // From the cosine's last step on, the rate is --min-lr, whatever --lr says.
 void TrainingRun::CheckRate() {
-  const RateSchedule& rate = settings().trainer.rate;
+  const RateSchedule& rate = job().options.rate;
   if (rate.cosine_until == 0 || start_.step == request_.steps) return;
   const bool resuming = !request_.resume.empty();
   constexpr std::string_view kAdvice =
       "give a later --cosine STEP, or --cosine 0 for a constant rate";
   if (resuming && start_.step + 1 >= rate.cosine_until && rate.peak != rate.floor &&
-      rate.peak != resumed_settings_.trainer.rate.peak) {
+      rate.peak != resumed_job_.options.rate.peak) {
     Fail(
         "--lr {} would have no effect: the cosine has ended by step {}, and leaves the rate at {}; "
         "{}",
@@ -255,14 +253,14 @@ void TrainingRun::ReadText() {
   if (const auto warning = tokenizer.RepeatedBosWarning(text_.tokens, request_.data)) {
     notes_.push_back(*warning);
   }
-  text_.CheckLength(settings().trainer.batch, settings().trainer.sequence);
+  text_.CheckLength(job().options.batch, job().options.sequence);
   if (!request_.resume.empty() && start_.text_checksum != text_.checksum) {
     notes_.push_back(
         fmt::format("{} is not the checkpoint's text: reading it from its start", request_.data));
     start_.tokens_read = 0;
   }
-  start_.tokens_read = text_.TokensReadAs(settings().trainer.sequence, start_.tokens_read,
-                                          std::max<int64_t>(1, resumed_settings_.trainer.sequence));
+  start_.tokens_read = text_.TokensReadAs(job().options.sequence, start_.tokens_read,
+                                          std::max<int64_t>(1, resumed_job_.options.sequence));
   start_.text_checksum = text_.checksum;
 }
 

@@ -8,7 +8,8 @@
 #include <vector>
 
 #include "weft/dtensor/checkpoint/checkpoint.h"
-#include "weft/models/training/run_settings.h"
+#include "weft/models/training/run_record.h"
+#include "weft/models/training/trainer.h"
 #include "weft/models/training/training_files.h"
 #include "weft/models/training/training_text.h"
 
@@ -16,11 +17,10 @@ namespace weft::internal {
 
 // What a user asks of `weft train`. Empty texts were not given.
 struct RunRequest {
-  DeviceMesh mesh;
+  Job job;
   std::string model, tokenizer, data;
   bool from_scratch = false;
-  RunSettings settings;
-  // Whether the user chose the setting of this name. If not, a resumed run keeps its checkpoint's.
+  // Whether the user gave the flag of this name. If not, a resumed run keeps its checkpoint's.
   std::function<bool(const std::string& name)> given;
   int64_t steps = 0;  // The step to stop at.
   std::string save, resume;
@@ -50,7 +50,8 @@ class TrainingRun {
   // Reads and checks all that needs no ranks.
   explicit TrainingRun(RunRequest request);
 
-  const RunSettings& settings() const { return request_.settings; }
+  // The request's, with what a resumed run takes from its checkpoint.
+  const Job& job() const { return request_.job; }
   const ModelConfig& config() const { return config_; }
   // What the user should know, such as a flag that differs from the checkpoint's.
   const std::vector<std::string>& notes() const { return notes_; }
@@ -59,7 +60,7 @@ class TrainingRun {
   // None if the run resumes, or starts from random weights.
   const std::optional<std::string>& weights_folder() const { return files_.weights_folder; }
 
-  // Trains on this rank of a world that has settings().seed, and returns the step that it reached.
+  // Trains on this rank of a world that has job().seed, and returns the step that it reached.
   // A loss or gradient that is not finite is an error, and is never saved.
   int64_t Run(World& world, const RunEvents& events) const;
 
@@ -78,7 +79,7 @@ class TrainingRun {
   RunPosition start_;
   // The checkpoint that is resumed, as it was before the ranks started.
   CheckpointExtras resumed_;
-  RunSettings resumed_settings_;
+  Job resumed_job_;
   std::string resumed_checksum_;
   std::vector<std::string> notes_;
 };

@@ -216,7 +216,7 @@ TEST_CASE("temperature, top-k and top-p give each token its share") {
   const auto counts = [&](const Sampling& sampling, int draws) {
     std::vector<int> drawn(logits.size());
     for (int i = 0; i < draws; ++i)
-      ++drawn.at(internal::Sample(logits, sampling, (i + 0.5) / draws));
+      ++drawn.at(internal::Sample(logits, sampling, (i + 0.5) / draws).value());
     return drawn;
   };
   CHECK(counts({1}, 10) == std::vector{2, 4, 1, 3});
@@ -226,7 +226,7 @@ TEST_CASE("temperature, top-k and top-p give each token its share") {
   CHECK(counts({1, 3, 0.75}, 7) == std::vector{0, 4, 0, 3});
   CHECK(counts({1, 0, 1e-30}, 3) == std::vector{0, 3, 0, 0});
   CHECK(counts({1e-300}, 3) == std::vector{0, 3, 0, 0});
-  testing::ExpectError([] { internal::Sample(std::vector{1.0F, NAN}, {1}, 0.5); }, {"not finite"});
+  CHECK_FALSE(internal::Sample(std::vector{1.0F, NAN}, {1}, 0.5).has_value());
 }
 
 TEST_CASE("generation stops at an end token, and can fill the whole context") {

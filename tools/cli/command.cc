@@ -57,6 +57,13 @@ T ReadNumber(const std::string& name, const std::string& text) {
   Fail("{} must be a number such as 0.001 or 1e-3, not {:?}", name, text);
 }
 
+CLI::Option* AddOption(CLI::App& app, const std::string& name, const CLI::callback_t& read,
+                       const std::string& help) {
+  // A flag that has swallowed the next one is the cause, and the missing flag only its effect.
+  return app.add_option(name, read, help)
+      ->callback_priority(CLI::CallbackPriority::PreRequirementsCheck);
+}
+
 template <typename T>
 void Declare(CLI::App& app, const std::string& name, T& value, const std::string& help) {
   constexpr bool kIsList = std::is_same_v<T, std::vector<std::string>>;
@@ -70,12 +77,10 @@ void Declare(CLI::App& app, const std::string& name, T& value, const std::string
     }
     return true;
   };
-  CLI::Option* option = app.add_option(name, CLI::callback_t(read), help)
+  CLI::Option* option = AddOption(app, name, read, help)
                             ->type_name(std::is_integral_v<T>         ? "INT"
                                         : std::is_floating_point_v<T> ? "FLOAT"
                                                                       : "TEXT");
-  // A flag that has swallowed the next one is the cause, and the missing flag only its effect.
-  option->callback_priority(CLI::CallbackPriority::PreRequirementsCheck);
   if constexpr (kIsList) {
     option->expected(1, -1)->allow_extra_args();
   } else if (value != T{}) {
@@ -148,6 +153,22 @@ Command& Command::Required(const std::string& name, T& value, const std::string&
   return *this;
 }
 
+Command& Command::Parsed(const std::string& name, std::function<void(const std::string&)> read,
+                         std::function<std::string()> show, const std::string& help) {
+  const auto take = [app = app_, name, read = std::move(read)](const CLI::results_t& words) {
+    ParseFlag(name, ReadWord(*app, name, words[0]), read);
+    return true;
+  };
+  AddOption(*app_, name, take, help)->type_name("TEXT")->default_str(show());
+  state_->values[name] = std::move(show);
+  return *this;
+}
+
+Command& Command::SetHelp(const std::string& name, const std::string& help) {
+  app_->get_option(name)->description(help)->default_str("");
+  return *this;
+}
+
 #define WEFT_OPTION_TYPE(T)                                                      \
   template Command& Command::Option(const std::string&, T&, const std::string&); \
   template Command& Command::Required(const std::string&, T&, const std::string&)
@@ -168,7 +189,10 @@ std::string Command::name() const {
   return name;
 }
 
-bool Command::Given(const std::string& name) const { return app_->count(name) > 0; }
+bool Command::Given(const std::string& name) const {
+  const CLI::Option* option = app_->get_option_no_throw(name);
+  return option != nullptr && option->count() > 0;
+}
 
 std::map<std::string, std::string> Command::Values() const {
   std::map<std::string, std::string> values;

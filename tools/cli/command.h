@@ -34,11 +34,17 @@ class Command {
   Command& Option(const std::string& name, T& value, const std::string& help);
   template <typename T>
   Command& Required(const std::string& name, T& value, const std::string& help);
+  // Declares an option of any other type. `read` takes its text and throws if that is wrong, and
+  // `show` gives the present value as text.
+  Command& Parsed(const std::string& name, std::function<void(const std::string&)> read,
+                  std::function<std::string()> show, const std::string& help);
+  // Replaces an option's help, and the default that is shown with it.
+  Command& SetHelp(const std::string& name, const std::string& help);
 
   // Such as "weft bench dispatch".
   std::string name() const;
 
-  // Whether the user gave this option.
+  // Whether the command has this option and the user gave it.
   bool Given(const std::string& name) const;
 
   // What each option's variable holds now, as text.

@@ -15,6 +15,7 @@
 #include "weft/models/weight_files.h"
 #include "weft/models/weights_identity.h"
 #include "weft/tools/cli/commands.h"
+#include "weft/tools/cli/job_flags.h"
 #include "weft/tools/cli/run_options.h"
 #include "weft/tools/cli/standard_streams.h"
 
@@ -25,7 +26,8 @@ using internal::Json;
 using Clock = std::chrono::steady_clock;
 
 struct Flags {
-  std::string model, mesh = "tp=1", prompt, logits_path;
+  std::string model, prompt, logits_path;
+  Job job = {.inference = true};
   GenerateOptions options;
   bool ignore_end = false, ignore_generation_config = false, json = false;
   bool chose_sampling = false;
@@ -122,15 +124,6 @@ void ApplyGenerationConfig(internal::ModelFiles& files, Flags& flags) {
   }
 }
 
-std::vector<DeviceMesh> OneMeshPerStage(const DeviceMesh& mesh) {
-  const std::optional<int> axis = mesh.FindAxis("pp");
-  if (!axis) return {mesh};
-  std::vector<DeviceMesh> meshes;
-  meshes.reserve(mesh.size(*axis));
-  for (int stage = 0; stage < mesh.size(*axis); ++stage) meshes.push_back(mesh.Select("pp", stage));
-  return meshes;
-}
-
 // Collective. Only rank 0 gathers them, and only its process has a `file`.
 void WriteLogits(const DTensor& logits, internal::SafetensorsWriter* file) {
   const DTensor whole = logits.Redistribute(DeviceMesh({{"writer", 1}}), {Replicate()});
@@ -140,8 +133,9 @@ void WriteLogits(const DTensor& logits, internal::SafetensorsWriter* file) {
 }
 
 void RunGenerate(Flags& flags) {
-  const DeviceMesh mesh = ParseModelMesh(flags.mesh);
-  const DType dtype = flags.run.FloatDType();
+  const Job& job = flags.job;
+  flags.options.tokens = job.new_tokens;
+  flags.run.set_seed(job.seed);
   flags.options.sampling.Check();
   if (flags.prompt.empty()) Fail("the prompt is empty: give --prompt some text to continue");
 
@@ -155,12 +149,11 @@ void RunGenerate(Flags& flags) {
   const std::vector<int64_t> prompt = tokenizer.Encode(flags.prompt);
   ApplyGenerationConfig(files, flags);
   CheckGeneration(config, prompt, flags.options);
-  const std::vector<DeviceMesh> stages = OneMeshPerStage(mesh);
-  LanguageModel(config, dtype).StageCuts(static_cast<int>(stages.size()));
+  CheckPlacement(job, config);
   const std::string weights = files.WeightsFolder(config.weights_file);
   const bool tied = config.tied_head;
   config = ConfigForWeights(config, weights);
-  LanguageModel(config, dtype).CheckWeights(weights);
+  LanguageModel(config).CheckWeights(weights);
   if (config.tied_head != tied) NoteOnGeneration(internal::kUntiedHeadNote);
   if (const std::optional<std::string> warning =
           tokenizer.RepeatedBosWarning(prompt, "the prompt")) {
@@ -178,9 +171,8 @@ void RunGenerate(Flags& flags) {
 
   Transcript transcript(tokenizer, flags);
   const auto generate = [&](World& world) {
-    LanguageModel model(config, dtype);
-    model.BindStages(world, stages);
-    if (mesh.FindAxis("tp")) model.Parallelize("tp");
+    LanguageModel model(config);
+    BuildStages(world, job, model, model.Recipe());
     model.LoadWeights(weights);
 
     GenerateOptions options = flags.options;
@@ -192,12 +184,11 @@ void RunGenerate(Flags& flags) {
       transcript.Start(world.default_device());
       options.on_token = [&](int64_t id) { transcript.Add(id); };
     }
-    Generate(model, mesh, prompt, options);
+    Generate(model, job.mesh, prompt, options);
     world.Verify();
   };
-  flags.run.Run(mesh, generate, [&](Facts& facts) {
+  flags.run.Run(job.mesh, generate, [&](Facts& facts) {
     facts.erase("--model");
-    facts["--mesh"] = format_as(mesh);
     facts["--logits"] = Presence(flags.logits_path);
     facts["the model's config"] = Contents(config.json);
     facts["the ids of --prompt"] = Contents(Json(prompt).Dump());
@@ -218,9 +209,9 @@ void AddGenerateCommand(Command weft) {
   const auto flags = std::make_shared<Flags>();
   Sampling& sampling = flags->options.sampling;
   command.Required("--model", flags->model, "A hub name, or a folder in Hugging Face's layout")
-      .Required("--prompt", flags->prompt, "The text to continue")
-      .Option("--mesh", flags->mesh, "Sizes of the axes pp, dp, fsdp and tp, such as pp=2,tp=2")
-      .Option("--tokens", flags->options.tokens, "The most new tokens")
+      .Required("--prompt", flags->prompt, "The text to continue");
+  AddJobFlags(command, flags->job, JobField::kGenerate);
+  command
       .Option("--temperature", sampling.temperature,
               "Sample at this temperature; by default 0 (greedy), or 1 with --top-k or --top-p")
       .Option("--top-k", sampling.top_k, "Sample among this many likeliest tokens")
@@ -230,8 +221,9 @@ void AddGenerateCommand(Command weft) {
               "Use only the end tokens of the model's generation settings")
       .Option("--logits", flags->logits_path, "Save the prompt's logits to this safetensors file")
       .Option("--json", flags->json, "Print the ids, the text and the timings as JSON");
-  flags->run.AddTo(command);
+  flags->run.AddLaunchFlagsTo(command);
   command.Action([command, flags] {
+    CheckJobFlags(command, flags->job);
     flags->chose_sampling =
         command.Given("--temperature") || command.Given("--top-k") || command.Given("--top-p");
     if (flags->chose_sampling && !command.Given("--temperature")) {

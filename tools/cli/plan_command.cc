@@ -8,9 +8,10 @@
 #include "weft/base/error.h"
 #include "weft/io/file.h"
 #include "weft/tools/cli/commands.h"
+#include "weft/tools/cli/job_flags.h"
+#include "weft/tools/cli/output_paths.h"
 #include "weft/tools/cli/plan_page.h"
 #include "weft/tools/cli/plan_report.h"
-#include "weft/tools/cli/run_options.h"
 #include "weft/trace/chrome_trace.h"
 
 namespace weft::cli {
@@ -24,12 +25,10 @@ constexpr int64_t kDefaultSequence = 2048;
 constexpr std::string_view kPresets = "gpt2, llama3-8b, llama3-70b, llama3-405b";
 
 struct PlanFlags {
-  std::string model, mesh = "dp=1", cluster = "h100", dtype, schedule = "1f1b", html, trace;
-  TrainerOptions options;
-  double dropout = 0;
-  int64_t tokens = 20;
+  std::string model, cluster = "h100", html, trace;
+  Job job;
   int devices = 0, top = 5;
-  bool inference = false, search = false, json = false;
+  bool search = false, json = false;
 };
 
 void CheckCombination(const PlanFlags& flags, const Command& command) {
@@ -45,17 +44,16 @@ void CheckCombination(const PlanFlags& flags, const Command& command) {
   } else {
     refuse({"--devices", "--top"}, "needs --search");
   }
-  if (flags.inference) {
-    refuse({"--schedule", "--microbatches", "--stages-per-rank", "--recompute",
-            "--sequence-parallel", "--dropout"},
-           "is for training, not --inference");
-    if (flags.tokens < 1) Fail("--tokens must be 1 or more, not {}", flags.tokens);
-  } else {
-    refuse({"--tokens"}, "needs --inference");
+  Job job = flags.job;
+  const int planned = job.inference ? JobField::kPlanInference : JobField::kPlanTraining;
+  for (const JobField& field : internal::JobFields(job)) {
+    const std::string flag = fmt::format("--{}", field.name);
+    if ((field.commands & planned) != 0 || flag == "--inference") continue;
+    refuse({flag.c_str()},
+           job.inference ? "is for training, not --inference" : "needs --inference");
   }
-  if (command.Given("--microbatches") && flags.options.microbatches < 1) {
-    Fail("--microbatches must be 1 or more, not {}", flags.options.microbatches);
-  }
+  if (job.new_tokens < 1) Fail("--tokens must be 1 or more, not {}", job.new_tokens);
+  CheckJobFlags(command, job);
 }
 
 // A file or folder of the same name comes first.
@@ -79,25 +77,20 @@ ModelConfig LoadConfig(const std::string& model) {
 }
 
 ModelJob MakeJob(const PlanFlags& flags, const Command& command, const Cluster& cluster) {
-  ModelJob job = {.mesh = ParseModelMesh(flags.mesh),
-                  .options = flags.options,
-                  .new_tokens = flags.inference ? flags.tokens : 0};
+  ModelJob job = {flags.job, LoadConfig(flags.model)};
+  job.config.SetDropout(job.dropout);
   TrainerOptions& options = job.options;
-  options.dtype =
-      command.Given("--dtype") ? ParseFlag("--dtype", flags.dtype, ParseDType) : cluster.dtype;
-  options.schedule = ParseScheduleKind(flags.schedule);
-  job.config = LoadConfig(flags.model);
-  job.config.SetDropout(flags.dropout);
+  if (!command.Given("--dtype")) options.dtype = cluster.dtype;
   if (!command.Given("--seq")) {
-    options.sequence =
-        std::clamp<int64_t>(job.config.context - job.new_tokens, 1, kDefaultSequence);
+    const int64_t room = job.config.context - (job.inference ? job.new_tokens : 0);
+    options.sequence = std::clamp<int64_t>(room, 1, kDefaultSequence);
   }
   if (!command.Given("--batch")) {
     // A row for each rank in each microbatch. A search needs one batch that suits all meshes.
     const int64_t microbatches =
-        options.microbatches > 0 ? options.microbatches : job.SizeOfAxis("pp");
-    const int64_t ranks = flags.search ? flags.devices : job.DataRanks();
-    options.batch = flags.inference ? 1 : ranks * microbatches;
+        options.microbatches > 0 ? options.microbatches : job.SizeOf(AxisRole::kPipeline);
+    const int64_t ranks = flags.search ? flags.devices : job.RowRanks();
+    options.batch = job.inference ? 1 : ranks * microbatches;
   }
   return job;
 }
@@ -106,8 +99,8 @@ void RunPlan(const PlanFlags& flags, const Command& command) {
   CheckCombination(flags, command);
   CheckOutputPaths({{"--html", flags.html}, {"--trace", flags.trace}},
                    {{"--model", flags.model}, {"--cluster", flags.cluster}});
-  const bool needs_folder =
-      PresetNamed(flags.model).has_value() || (flags.inference && internal::IsFile(flags.model));
+  const bool needs_folder = PresetNamed(flags.model).has_value() ||
+                            (flags.job.inference && internal::IsFile(flags.model));
   const PlanSubject subject = {flags.model, flags.cluster, Cluster::Load(flags.cluster),
                                needs_folder};
   ModelJob job = MakeJob(flags, command, subject.cluster);
@@ -148,23 +141,14 @@ void AddPlanCommand(Command weft) {
       "plan", "Show a job's memory, traffic and estimated time without running it",
       "weft plan --model llama3-70b --mesh pp=4,fsdp=16,tp=8 --batch 256 --seq 4096");
   const auto flags = std::make_shared<PlanFlags>();
-  TrainerOptions& options = flags->options;
   command
       .Required("--model", flags->model,
                 fmt::format("{}, a hub name, a folder or a config.json", kPresets))
-      .Option("--mesh", flags->mesh, "Axes pp, dp, fsdp and tp, in any order")
-      .Option("--cluster", flags->cluster, "h100, a100 or a file; see weft cluster")
-      .Option("--batch", options.batch, "Rows in a step; by default one a rank and microbatch")
-      .Option("--seq", options.sequence, "Tokens in a row or prompt; by default up to 2048")
-      .Option("--dtype", flags->dtype, "What the model computes in; by default the cluster's")
-      .Option("--schedule", flags->schedule, "gpipe, 1f1b, interleaved, interleaved-zb or zbv")
-      .Option("--stages-per-rank", options.stages_per_rank, "For the interleaved schedules")
-      .Option("--microbatches", options.microbatches, "Parts of a batch; by default the size of pp")
-      .Option("--recompute", options.recompute, "Run each block again in backward")
-      .Option("--sequence-parallel", options.sequence_parallel, "Split positions over tp too")
-      .Option("--dropout", flags->dropout, "Replaces the config's dropout rates")
-      .Option("--inference", flags->inference, "Plan weft generate instead of weft train")
-      .Option("--tokens", flags->tokens, "New tokens, with --inference")
+      .Option("--cluster", flags->cluster, "h100, a100 or a file; see weft cluster");
+  AddJobFlags(command, flags->job, JobField::kPlanTraining | JobField::kPlanInference);
+  command.SetHelp("--batch", "Rows in a step; by default one a rank and microbatch")
+      .SetHelp("--seq", "Tokens in a row or prompt; by default up to 2048")
+      .SetHelp("--dtype", "What the model computes in; by default the cluster's")
       .Option("--search", flags->search, "Find the fastest jobs that fit")
       .Option("--devices", flags->devices, "How many a search has")
       .Option("--top", flags->top, "How many candidates a search lists")

@@ -218,7 +218,7 @@ std::string PlanPage(const JobPlan& plan, const PlanSubject& subject) {
                               plan.Fullest().rank),
                   MemoryPicture(plan, cluster));
   html += Section("Timeline",
-                  plan.job.generates()
+                  plan.job.inference
                       ? "Estimated: the prompt, and then each token."
                       : "Estimated. Forward is blue, backward green, weight gradients yellow and "
                         "the optimizer orange.",

@@ -3,12 +3,14 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <optional>
 
 #include "weft/base/text.h"
+#include "weft/tools/cli/job_flags.h"
 #include "weft/tools/cli/table.h"
 
 namespace weft::cli {
@@ -30,45 +32,56 @@ std::string ShellWord(const std::string& text) {
   return "'" + absl::StrReplaceAll(text, {{"'", R"('\'')"}}) + "'";
 }
 
-bool IsPipelined(const ModelJob& job) { return job.SizeOfAxis("pp") > 1; }
+// The fields of the plan that `other_commands` have too. They point into `job`, whose defaults this
+// spells out.
+std::vector<JobField> PlannedFields(Job& job, int other_commands = 0) {
+  job.options.microbatches = static_cast<int>(job.Microbatches());
+  return CommonFields(
+      job, other_commands | (job.inference ? JobField::kPlanInference : JobField::kPlanTraining));
+}
 
-// The flags that `weft plan` shares with the command that would run the job.
-std::string JobFlags(const ModelJob& job, const std::string& model) {
-  const TrainerOptions& options = job.options;
-  std::string flags =
-      fmt::format("--model {} --mesh {} --dtype {}", ShellWord(model), job.mesh, options.dtype);
-  if (job.generates()) return flags + fmt::format(" --tokens {}", job.new_tokens);
-  flags += fmt::format(" --batch {} --seq {} --microbatches {}", options.batch, options.sequence,
-                       job.Microbatches());
-  if (IsPipelined(job)) flags += fmt::format(" --schedule {}", options.schedule);
-  if (options.stages_per_rank > 0) {
-    flags += fmt::format(" --stages-per-rank {}", options.stages_per_rank);
+// "batch 4" or "recompute" for each of those fields that has an effect.
+std::vector<std::string> Choices(Job job, int other_commands = 0) {
+  std::vector<std::string> choices;
+  for (const JobField& field : PlannedFields(job, other_commands)) {
+    const std::string value = FormatField(field);
+    if (value == "0" || value == "false") continue;
+    if (field.resume == JobField::Resume::kWithSamePipeline && !job.pipelined()) continue;
+    choices.push_back(fmt::format("{}{}", field.name, value == "true" ? "" : " " + value));
   }
-  if (options.recompute) flags += " --recompute";
-  if (options.sequence_parallel) flags += " --sequence-parallel";
-  if (job.config.attention_dropout > 0) {
-    flags += fmt::format(" --dropout {}", job.config.attention_dropout);
-  }
-  return flags;
+  return choices;
 }
 
 std::string PlanCommand(const ModelJob& job, const PlanSubject& subject) {
-  return fmt::format(
-      "weft plan {}{} --cluster {}", JobFlags(job, subject.model),
-      job.generates() ? fmt::format(" --inference --seq {}", job.options.sequence) : "",
-      ShellWord(subject.cluster_argument));
+  return fmt::format("weft plan --model {} --{} --cluster {}", ShellWord(subject.model),
+                     fmt::join(Choices(job), " --"), ShellWord(subject.cluster_argument));
 }
 
 std::string RunCommand(const ModelJob& job, const PlanSubject& subject) {
-  const std::string flags = JobFlags(job, subject.needs_folder ? "FOLDER" : subject.model);
-  return job.generates() ? "weft generate " + flags + " --prompt TEXT"
-                         : "weft train " + flags + " --data FILE --steps N";
+  const int command = job.inference ? JobField::kGenerate : JobField::kTrain;
+  return fmt::format("weft {} --model {} --{} {}", job.inference ? "generate" : "train",
+                     ShellWord(subject.needs_folder ? "FOLDER" : subject.model),
+                     fmt::join(Choices(job, command), " --"),
+                     job.inference ? "--prompt TEXT" : "--data FILE --steps N");
+}
+
+void AddFields(Job job, Json& json) {
+  for (const JobField& field : PlannedFields(job)) {
+    const std::string key = absl::StrReplaceAll(field.name, {{"-", "_"}});
+    const auto add = [&]<typename T>(const T* value) {
+      if constexpr (std::is_arithmetic_v<T>) {
+        json.Set(key, *value);
+      } else {
+        json.Set(key, FormatField(field));
+      }
+    };
+    std::visit(add, field.value);
+  }
 }
 
 double TokensPerSecond(const JobPlan& plan) {
   const ModelJob& job = plan.job;
-  const int64_t tokens =
-      job.generates() ? job.new_tokens : job.options.batch * job.options.sequence;
+  const int64_t tokens = job.inference ? job.new_tokens : job.options.batch * job.options.sequence;
   return static_cast<double>(tokens) / plan.step_seconds;
 }
 
@@ -103,7 +116,7 @@ Json TrafficJson(const std::vector<internal::TrafficTotal>& totals) {
 
 Json TensorsJson(const JobPlan& plan) {
   const DeviceMesh& mesh = plan.job.mesh;
-  const std::optional<int> pp = mesh.FindAxis("pp");
+  const std::optional<int> pp = mesh.FindAxis(format_as(AxisRole::kPipeline));
   Json list = Json::Array();
   for (const auto& [name, spec] : plan.tensors) {
     Json axes = Json::Array();
@@ -115,7 +128,7 @@ Json TensorsJson(const JobPlan& plan) {
                   .Set("placements", ToString(spec.placements()))
                   .Set("axes", std::move(axes))
                   .Set("local_shape", spec.BoxOf(first).shape)
-                  .Set("pp", pp ? mesh.CoordinateOf(first)[*pp] : 0));
+                  .Set(format_as(AxisRole::kPipeline), pp ? mesh.CoordinateOf(first)[*pp] : 0));
   }
   return list;
 }
@@ -166,11 +179,11 @@ Rows TensorRows(const JobPlan& plan) {
 }
 
 std::string TimeText(const JobPlan& plan) {
-  std::string times = plan.job.generates()
+  std::string times = plan.job.inference
                           ? FormatSeconds(plan.PromptSeconds()) + " for the prompt"
                           : fmt::format("{} a step, {:.0f} tokens/s",
                                         FormatSeconds(plan.step_seconds), TokensPerSecond(plan));
-  if (plan.job.new_tokens > 1) {
+  if (plan.job.inference && plan.job.new_tokens > 1) {
     times += fmt::format(", then {} a token", FormatSeconds(plan.SecondsPerToken()));
   }
   return fmt::format("Estimated time: {}; utilisation {}, bubble {}\n", times,
@@ -185,16 +198,8 @@ std::string IdleText(const internal::IdleSplit& split) {
 }  // namespace
 
 std::string DescribeJob(const ModelJob& job) {
-  const TrainerOptions& options = job.options;
-  if (job.generates()) {
-    return fmt::format("Generating {} token{} after a prompt of {}, in {}", job.new_tokens,
-                       job.new_tokens == 1 ? "" : "s", options.sequence, options.dtype);
-  }
-  return fmt::format("Training in {}: batch {}, sequence {}, microbatches {}{}{}{}", options.dtype,
-                     options.batch, options.sequence, job.Microbatches(),
-                     IsPipelined(job) ? fmt::format(", schedule {}", options.schedule) : "",
-                     options.recompute ? ", recomputing" : "",
-                     options.sequence_parallel ? ", sequence parallel" : "");
+  return fmt::format("{} with {}", job.inference ? "Generating" : "Training",
+                     fmt::join(Choices(job), ", "));
 }
 
 std::string WithCommas(int64_t number) {
@@ -270,8 +275,8 @@ std::string PlanText(const JobPlan& plan, const PlanSubject& subject) {
 Json PlanJson(const JobPlan& plan, const PlanSubject& subject) {
   const ModelJob& job = plan.job;
   Json json = Json::Object();
-  json.Set("mesh", format_as(job.mesh))
-      .Set("parameters", plan.parameters)
+  AddFields(job, json);
+  json.Set("parameters", plan.parameters)
       .Set("peak_bytes", plan.Fullest().memory.peak)
       .Set("fits", plan.fits)
       .Set("spare_bytes", SpareBytes(plan, subject))
@@ -281,19 +286,10 @@ Json PlanJson(const JobPlan& plan, const PlanSubject& subject) {
       .Set("tokens_per_second", TokensPerSecond(plan))
       .Set("utilisation", plan.utilisation)
       .Set("bubble", plan.Bubble())
-      .Set("cluster", subject.cluster.name)
-      .Set("dtype", format_as(job.options.dtype))
-      .Set("batch", job.options.batch)
-      .Set("seq", job.options.sequence);
-  if (job.generates()) {
-    json.Set("tokens", job.new_tokens)
-        .Set("prefill_seconds", plan.PromptSeconds())
+      .Set("cluster", subject.cluster.name);
+  if (job.inference) {
+    json.Set("prefill_seconds", plan.PromptSeconds())
         .Set("decode_seconds_per_token", plan.SecondsPerToken());
-  } else {
-    json.Set("schedule", format_as(job.options.schedule))
-        .Set("microbatches", job.Microbatches())
-        .Set("recompute", job.options.recompute)
-        .Set("sequence_parallel", job.options.sequence_parallel);
   }
   json.Set("command", PlanCommand(job, subject))
       .Set("run_command", RunCommand(job, subject))
@@ -318,7 +314,7 @@ std::string SearchText(const internal::SearchResult& result, const PlanSubject& 
     const ModelJob& job = plan.job;
     rows.push_back(
         {format_as(job.mesh),
-         std::string(IsPipelined(job) && !job.generates() ? format_as(job.options.schedule) : "-"),
+         std::string(job.pipelined() && !job.inference ? format_as(job.options.schedule) : "-"),
          std::to_string(job.Microbatches()), job.options.recompute ? "yes" : "no",
          Bytes(plan.Fullest().memory.peak), FormatSeconds(plan.step_seconds),
          Percent(plan.utilisation), Percent(plan.Bubble())});

@@ -30,19 +30,22 @@ int RanksOnThisHost(int ranks) {
 
 }  // namespace
 
-void RunOptions::AddTo(Command& command) {
+void RunOptions::AddLaunchFlagsTo(Command& command) {
   command.Option("--device", device_, "cpu or cuda; by default cuda if there are enough GPUs")
-      .Option("--dtype", dtype_, "f32 (the default), bf16, f16, f64, ...")
       .Option("--threads", threads_, "CPU threads for each rank; by default the cores are divided")
-      .Option("--seed", seed_, "Seed of all random numbers")
       .Option("--timeout", timeout_seconds_, "The most seconds that a rank waits for another")
       .Option("--trace", trace_path_, "Write what each rank did to this file, for Perfetto");
   command.SetErrorReporter([this](const Error& error) { return Report(error); });
   command_ = command;
 }
 
-DType RunOptions::dtype(DType fallback) const {
-  return dtype_.empty() ? fallback : ParseFlag("--dtype", dtype_, ParseDType);
+void RunOptions::AddTo(Command& command) {
+  command
+      .Parsed(
+          "--dtype", [this](const std::string& text) { dtype_ = ParseDType(text); },
+          [this] { return fmt::to_string(dtype()); }, "f32, bf16, f16, f64, ...")
+      .Option("--seed", seed_, "Seed of all random numbers");
+  AddLaunchFlagsTo(command);
 }
 
 DType RunOptions::FloatDType() const {
@@ -106,7 +109,6 @@ Facts RunOptions::FactsOfFlags(const LaunchOptions& options) const {
   facts[kCommandFact] = command_->name();  // NOLINT(bugprone-unchecked-optional-access)
   facts["the version"] = kVersion;
   facts["--device"] = format_as(options.device);
-  facts["--dtype"] = format_as(dtype());
   facts["--trace"] = Presence(trace_path_);
   for (const char* flag : {"--threads", "--timeout", "--json"}) facts.erase(flag);
   return facts;
@@ -149,18 +151,5 @@ int RunOptions::Report(const Error& error) const {
 }
 
 bool IsPrintingProcess() { return ThisProcess().rank == 0; }
-
-DeviceMesh ParseModelMesh(const std::string& text) {
-  DeviceMesh mesh = ParseFlag("--mesh", text, DeviceMesh::Parse);
-  for (const MeshAxis& axis : mesh.axes()) {
-    if (axis.name != "pp" && axis.name != "dp" && axis.name != "fsdp" && axis.name != "tp") {
-      Fail("mesh {} has an axis {:?}, but models know only pp, dp, fsdp and tp", mesh, axis.name);
-    }
-  }
-  if (std::ranges::max(mesh.ranks()) >= mesh.size()) {
-    Fail("mesh {} must hold each of the ranks 0 to {}", mesh, mesh.size() - 1);
-  }
-  return mesh;
-}
 
 }  // namespace weft::cli

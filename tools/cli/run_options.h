@@ -18,12 +18,14 @@ namespace weft::cli {
 // The flags of every command that runs ranks. It must live until the command's action has run.
 class RunOptions {
  public:
-  // Declares --device, --dtype, --threads, --seed, --timeout and --trace. From then on, a process
-  // whose command fails before its launch tells the others, so that all end with its error.
+  // Declares --device, --threads, --timeout and --trace. From then on, a process whose command
+  // fails before its launch tells the others, so that all end with its error.
+  void AddLaunchFlagsTo(Command& command);
+  // Also declares --dtype and --seed, for a command that has no Job.
   void AddTo(Command& command);
 
   // --dtype, or `fallback` if it was not given. FloatDType refuses any other kind.
-  DType dtype(DType fallback = DType::kF32) const;
+  DType dtype(DType fallback = DType::kF32) const { return dtype_.value_or(fallback); }
   DType FloatDType() const;
   uint64_t seed() const { return seed_; }
   void set_seed(uint64_t seed) { seed_ = seed; }
@@ -57,7 +59,7 @@ class RunOptions {
   mutable Stage stage_ = Stage::kBeforeLaunch;
   mutable ProcessCheck processes_;
   std::string device_;
-  std::string dtype_;
+  std::optional<DType> dtype_;
   int threads_ = 0;
   uint64_t seed_ = 0;
   double timeout_seconds_ = LaunchOptions().timeout_seconds;
@@ -66,8 +68,5 @@ class RunOptions {
 
 // Whether this process is the one that prints: the only one, or the first under mpirun.
 bool IsPrintingProcess();
-
-// Reads --mesh of a model command, whose axes are among pp, dp, fsdp and tp.
-DeviceMesh ParseModelMesh(const std::string& text);
 
 }  // namespace weft::cli

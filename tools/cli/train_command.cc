@@ -12,6 +12,7 @@
 #include "weft/models/training/training_run.h"
 #include "weft/models/weights_identity.h"
 #include "weft/tools/cli/commands.h"
+#include "weft/tools/cli/job_flags.h"
 #include "weft/tools/cli/run_options.h"
 #include "weft/tools/cli/standard_streams.h"
 #include "weft/tools/cli/stop_signal.h"
@@ -24,9 +25,7 @@ using internal::StepReport;
 using internal::TrainingRun;
 
 struct TrainArguments {
-  internal::RunRequest request{.mesh = DeviceMesh{{"dp", 1}}};
-  std::string mesh = "dp=1";
-  std::string schedule = "1f1b";
+  internal::RunRequest request;
   bool in_order = false;
   bool json = false;
   RunOptions run;
@@ -76,18 +75,12 @@ class ProgressPrinter {
 
 internal::RunRequest MakeRequest(const TrainArguments& arguments, const Command& command) {
   internal::RunRequest request = arguments.request;
-  request.mesh = ParseModelMesh(arguments.mesh);
-  request.settings.trainer.schedule = ParseScheduleKind(arguments.schedule);
-  request.settings.trainer.dtype = arguments.run.FloatDType();
-  request.settings.seed = arguments.run.seed();
+  CheckJobFlags(command, request.job);
   request.given = [command, in_order = arguments.in_order](const std::string& name) {
     return command.Given("--" + name) || (name == "shuffle" && in_order);
   };
-  if (request.settings.shuffle && arguments.in_order) {
+  if (request.job.shuffle && arguments.in_order) {
     Fail("--shuffle and --no-shuffle contradict each other");
-  }
-  if (request.given("microbatches") && request.settings.trainer.microbatches < 1) {
-    Fail("--microbatches must be 1 or more, not {}", request.settings.trainer.microbatches);
   }
   return request;
 }
@@ -117,7 +110,7 @@ void CheckPaths(const internal::RunRequest& request, const RunOptions& run) {
 void Describe(const TrainingRun& run, const internal::RunRequest& request, Facts& facts) {
   // These settings include what a resumed run takes from its checkpoint.
   internal::Metadata settings;
-  run.settings().Record(settings);
+  internal::RecordJob(run.job(), settings);
   for (const auto& [name, value] : settings) facts["--" + name] = value;
   for (const char* flag : {"--model", "--tokenizer", "--data", "--resume", "--no-shuffle"})
     facts.erase(flag);
@@ -138,7 +131,7 @@ void Train(TrainArguments& arguments, const Command& command) {
   // The folder of a hub model is known only now.
   arguments.run.CheckOutputs({}, {{"--model", run.weights_folder().value_or("")}});
   if (IsPrintingProcess()) std::ranges::for_each(run.notes(), Note);
-  ProgressPrinter printer(arguments, run.settings().trainer);
+  ProgressPrinter printer(arguments, run.job().options);
   std::string saved_in;  // A save may go to another folder than --save.
   const auto on_step = [&](const StepReport& report) {
     if (report.saved) saved_in = report.folder;
@@ -149,13 +142,13 @@ void Train(TrainArguments& arguments, const Command& command) {
                                    }};
   int64_t reached = request.steps;  // Rank 0 tells.
   CatchStopSignals();
-  arguments.run.set_seed(run.settings().seed);
+  arguments.run.set_seed(run.job().seed);
   const auto train = [&](World& world) {
     if (!request.save.empty()) CheckSharedFolder(world, {"--save", request.save});
     const int64_t step = run.Run(world, events);
     if (world.rank() == 0) reached = step;
   };
-  arguments.run.Run(request.mesh, train, [&](Facts& facts) { Describe(run, request, facts); });
+  arguments.run.Run(request.job.mesh, train, [&](Facts& facts) { Describe(run, request, facts); });
   // Ctrl-C also ends the reader of a pipe, and a hang-up the terminal, which is no fault.
   if (StopRequested()) AllowLostOutput();
   if (reached == request.steps) return;
@@ -170,39 +163,22 @@ void Train(TrainArguments& arguments, const Command& command) {
 void AddTrainCommand(Command weft) {
   const auto arguments = std::make_shared<TrainArguments>();
   internal::RunRequest& request = arguments->request;
-  TrainerOptions& trainer = request.settings.trainer;
   Command command = weft.Subcommand(
       "train", "Train GPT-2 or Llama on a text file",
       "weft train --model distilbert/distilgpt2 --mesh dp=2,tp=2 --data book.txt --steps 100 "
       "--batch 4 --seq 64 --save run");
   command.Option("--model", request.model, "A hub name, a model folder or a bare config.json")
-      .Option("--mesh", arguments->mesh, "Axes pp, dp, fsdp and tp, in any order")
       .Required("--data", request.data, "A text file")
-      .Required("--steps", request.steps, "The step to stop at")
-      .Option("--batch", trainer.batch, "Rows in a step, over all ranks")
-      .Option("--seq", trainer.sequence, "Tokens in a row")
-      .Option("--lr", trainer.rate.peak, "AdamW's learning rate")
-      .Option("--warmup", trainer.rate.warmup_steps, "Raise the rate linearly over this many steps")
-      .Option("--cosine", trainer.rate.cosine_until, "Lower it along a cosine until this step")
-      .Option("--min-lr", trainer.rate.floor, "Where the cosine ends")
-      .Option("--weight-decay", trainer.weight_decay, "Decoupled, on every parameter")
-      .Option("--clip", trainer.clip, "The largest gradient norm; 0 turns clipping off")
-      .Option("--dropout", request.settings.dropout, "Replaces the config's dropout rates")
-      .Option("--shuffle", request.settings.shuffle, "Take each pass's rows in a seeded order")
-      .Option("--no-shuffle", arguments->in_order, "Stop shuffling in a resumed run")
-      .Option("--sequence-parallel", trainer.sequence_parallel,
-              "Split positions over tp between the products")
-      .Option("--recompute", trainer.recompute, "Run each block again in backward, to save memory")
-      .Option("--schedule", arguments->schedule, "gpipe, 1f1b, interleaved, interleaved-zb or zbv")
-      .Option("--stages-per-rank", trainer.stages_per_rank, "For the interleaved schedules")
-      .Option("--microbatches", trainer.microbatches, "Parts of a batch; by default the size of pp")
+      .Required("--steps", request.steps, "The step to stop at");
+  AddJobFlags(command, request.job, JobField::kTrain);
+  command.Option("--no-shuffle", arguments->in_order, "Stop shuffling in a resumed run")
       .Option("--tokenizer", request.tokenizer, "A tokenizer.json or a model, if not --model's own")
       .Option("--from-scratch", request.from_scratch, "Start from random weights")
       .Option("--save", request.save, "Save a checkpoint in this folder at the end and on Ctrl-C")
       .Option("--save-every", request.save_every, "Also save every so many steps")
       .Option("--resume", request.resume, "Go on from this checkpoint, on any mesh, with its flags")
       .Option("--json", arguments->json, "Print a line of JSON for each step");
-  arguments->run.AddTo(command);
+  arguments->run.AddLaunchFlagsTo(command);
   command.Action([arguments, command] { Train(*arguments, command); });
 }
 

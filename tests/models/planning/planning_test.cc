@@ -20,8 +20,8 @@ using Catch::Approx;
 using Kind = TraceEvent::Kind;
 
 ModelJob Tiny(std::string_view model, std::string_view mesh, const TrainerOptions& options) {
-  return {ModelConfig::Load(fmt::format("tests/data/tiny_{}/config.json", model)),
-          DeviceMesh::Parse(mesh), options};
+  return {{DeviceMesh::Parse(mesh), options},
+          ModelConfig::Load(fmt::format("tests/data/tiny_{}/config.json", model))};
 }
 
 Cluster H100() { return Cluster::Load("h100"); }
@@ -83,6 +83,7 @@ TEST_CASE("a dry training step does what a real one does, in as much memory") {
 
 TEST_CASE("a dry generation does what a real one does") {
   ModelJob job = Tiny("llama", "pp=2,tp=2", {.batch = 1, .sequence = 8});
+  job.inference = true;
   job.new_tokens = 3;
   CheckDryEqualsReal(job);
 }
@@ -93,8 +94,8 @@ TEST_CASE("parameter counts are the published ones") {
                                             {"llama3-8b", 8'030'261'248},
                                             {"llama3-70b", 70'553'706'496},
                                             {"llama3-405b", 405'853'388'800}}));
-  const ModelJob job = {ModelConfig::Preset(name).value(), DeviceMesh{{"pp", 2}},
-                        TrainerOptions{.batch = 1, .sequence = 1}, 1};
+  const ModelJob job = {{DeviceMesh{{"pp", 2}}, {.batch = 1, .sequence = 1}, true, 1},
+                        ModelConfig::Preset(name).value()};
   CHECK(MakePlan(job, H100()).parameters == count);
 }
 
@@ -161,8 +162,8 @@ TEST_CASE("an implicit reshard is reported with its module") {
 }
 
 TEST_CASE("replaying one block gives a dry run's figures") {
-  ModelJob job = {ModelConfig::Preset("llama3-8b").value(), DeviceMesh{{"tp", 2}},
-                  TrainerOptions{.batch = 4, .sequence = 2048, .dtype = DType::kBF16}};
+  ModelJob job = {{DeviceMesh{{"tp", 2}}, {.batch = 4, .sequence = 2048, .dtype = DType::kBF16}},
+                  ModelConfig::Preset("llama3-8b").value()};
   job.config.blocks = 6;
   job.options.microbatches = 4;
   const JobPlan plan = MakePlan(job, H100());
@@ -172,8 +173,8 @@ TEST_CASE("replaying one block gives a dry run's figures") {
 }
 
 TEST_CASE("a search finds what dry runs of all its candidates find") {
-  ModelJob base = {ModelConfig::Preset("gpt2").value(), DeviceMesh{{"dp", 1}},
-                   TrainerOptions{.batch = 4, .sequence = 1024, .dtype = DType::kBF16}};
+  ModelJob base = {{DeviceMesh{{"dp", 1}}, {.batch = 4, .sequence = 1024, .dtype = DType::kBF16}},
+                   ModelConfig::Preset("gpt2").value()};
   base.config.blocks = 4;
   const SearchSpace space = {base, 2};
   Cluster cluster = H100();
@@ -197,7 +198,7 @@ TEST_CASE("when nothing fits, a search gives the closest") {
       Search({Tiny("llama", "dp=1", {.batch = 2, .sequence = 8}), 2}, cluster, 3);
   CHECK(result.best.empty());
   REQUIRE(result.closest.has_value());
-  CHECK(result.closest.value().job.SizeOfAxis("dp") == 1);
+  CHECK(result.closest.value().job.SizeOf(AxisRole::kData) == 1);
 }
 
 TEST_CASE("a plan past the limits is refused before it runs") {

@@ -5,7 +5,10 @@
 #include <string_view>
 #include <vector>
 
-#include "weft/models/training/trainer.h"
+#include "weft/comm/world.h"
+#include "weft/mesh/spec.h"
+#include "weft/models/job/job.h"
+#include "weft/models/model_config.h"
 
 namespace weft::internal {
 
@@ -20,22 +23,12 @@ inline constexpr int64_t kMaxLocalTokens = 1 << 24;
 inline constexpr std::string_view kWeightsSpan = "weights", kStepSpan = "step";
 
 // One step of `weft train`, or one `weft generate` after a prompt of options.sequence tokens.
-struct ModelJob {
-  bool generates() const { return new_tokens > 0; }
-  // 1 if the mesh has no such axis.
-  int SizeOfAxis(std::string_view name) const { return internal::SizeOfAxis(mesh, name); }
-  // The ranks that share a microbatch's rows.
-  int DataRanks() const { return SizeOfAxis("dp") * SizeOfAxis("fsdp"); }
-  // With the trainer's default and limit applied.
-  int64_t Microbatches() const;
+struct ModelJob : Job {
   int64_t BlockPasses() const;
   // Of the fullest rank's largest microbatch.
   int64_t LocalRows() const;
 
   ModelConfig config;
-  DeviceMesh mesh;
-  TrainerOptions options;
-  int64_t new_tokens = 0;
 };
 
 struct PlacedParameter {

@@ -1,4 +1,4 @@
-#include "weft/models/planning/job.h"
+#include "weft/models/planning/model_job.h"
 
 #include <algorithm>
 #include <optional>
@@ -7,7 +7,7 @@
 #include "weft/base/error.h"
 #include "weft/kernels/trace.h"
 #include "weft/models/generate.h"
-#include "weft/pipeline/pipeline.h"
+#include "weft/models/training/trainer.h"
 
 namespace weft::internal {
 namespace {
@@ -30,10 +30,8 @@ std::vector<int64_t> Prompt(const ModelJob& job) {
 }
 
 std::vector<PlacedParameter> RunGeneration(World& world, const ModelJob& job) {
-  LanguageModel model(job.config, job.options.dtype);
-  model.BindStages(world,
-                   job.mesh.FindAxis("pp") ? StageMeshes(job.mesh, "pp") : std::vector{job.mesh});
-  if (job.mesh.FindAxis("tp")) model.Parallelize("tp");
+  LanguageModel model(job.config);
+  BuildStages(world, job, model, model.Recipe());
   std::vector<PlacedParameter> placed = Fill(world, model);
 
   const TraceSpan step(world.tracer(), kStepSpan);
@@ -48,22 +46,17 @@ std::vector<PlacedParameter> RunGeneration(World& world, const ModelJob& job) {
 
 }  // namespace
 
-int64_t ModelJob::Microbatches() const {
-  return std::min<int64_t>(options.microbatches > 0 ? options.microbatches : SizeOfAxis("pp"),
-                           options.batch);
-}
-
 int64_t ModelJob::BlockPasses() const {
-  return config.blocks * (generates() ? new_tokens : Microbatches());
+  return config.blocks * (inference ? new_tokens : Microbatches());
 }
 
 int64_t ModelJob::LocalRows() const {
-  return (options.batch - 1) / (Microbatches() * DataRanks()) + 1;
+  return (options.batch - 1) / (Microbatches() * RowRanks()) + 1;
 }
 
 void CheckJob(const ModelJob& job) {
   const TrainerOptions& options = job.options;
-  if (job.generates()) {
+  if (job.inference) {
     if (options.sequence < 1 || options.sequence > job.config.context) {
       Fail("the prompt must have from 1 to the model's context of {} tokens, not {}",
            job.config.context, options.sequence);
@@ -71,18 +64,17 @@ void CheckJob(const ModelJob& job) {
     if (options.batch != 1) {
       Fail("generation continues one prompt, so its batch is 1, not {}", options.batch);
     }
-    if (!IsFloat(options.dtype)) Fail("a model computes in a float dtype, not {}", options.dtype);
     CheckGeneration(job.config, Prompt(job), {.tokens = job.new_tokens});
-    LanguageModel(job.config).StageCuts(job.SizeOfAxis("pp"));
+    CheckPlacement(job, job.config);
   } else {
     Trainer::Check(job.mesh, job.config, options);
   }
   if (job.BlockPasses() > kMaxBlockPasses) {
     Fail("a plan for {} blocks has at most {} {}, not {}", job.config.blocks,
-         kMaxBlockPasses / job.config.blocks, job.generates() ? "new tokens" : "microbatches",
+         kMaxBlockPasses / job.config.blocks, job.inference ? "new tokens" : "microbatches",
          job.BlockPasses() / job.config.blocks);
   }
-  if (const int pp = job.SizeOfAxis("pp"); job.mesh.size() > kMaxStageRanks / pp) {
+  if (const int pp = job.SizeOf(AxisRole::kPipeline); job.mesh.size() > kMaxStageRanks / pp) {
     Fail("a plan with pp={} has at most {} ranks, not {}: the limit on pp times the ranks is {}",
          pp, kMaxStageRanks / pp, job.mesh.size(), kMaxStageRanks);
   }
@@ -93,7 +85,7 @@ void CheckJob(const ModelJob& job) {
 }
 
 std::vector<PlacedParameter> RunJob(World& world, const ModelJob& job) {
-  if (job.generates()) return RunGeneration(world, job);
+  if (job.inference) return RunGeneration(world, job);
   Trainer trainer(world, job.mesh, job.config, job.options);
   std::vector<PlacedParameter> placed = Fill(world, trainer.model());
   const TraceSpan step(world.tracer(), kStepSpan);

@@ -1,0 +1,230 @@
+#include "weft/models/decoder/layers.h"
+
+#include <tuple>
+
+#include "weft/base/error.h"
+#include "weft/dtensor/nn/layers.h"
+#include "weft/dtensor/ops/ops.h"
+#include "weft/models/decoder/arguments.h"
+#include "weft/models/families/family.h"
+
+namespace weft::internal {
+namespace {
+
+// The pieces that the decoder's modules are built from.
+class DecoderModule : public nn::Module {
+ protected:
+  nn::Linear* AddProjection(const std::string& name, const Shape& in, const Shape& out,
+                            const ProjectionDescription& projection) {
+    return &Add<nn::Linear>(name, in, out,
+                            nn::LinearOptions{projection.bias, projection.inputs_first,
+                                              nn::Init::Normal(projection.deviation)});
+  }
+
+  Module& AddNorm(const std::string& name, const ModelConfig& config, NormKind kind) {
+    if (kind == NormKind::kRmsNorm) {
+      return Add<nn::RmsNorm>(name, config.width, config.norm_epsilon);
+    }
+    return Add<nn::LayerNorm>(name, config.width, config.norm_epsilon);
+  }
+
+  void AddDropout(std::optional<double> rate) {
+    if (rate) dropout_ = &Add<nn::Dropout>("dropout", *rate);
+  }
+  DTensor WithDropout(const DTensor& x) { return dropout_ != nullptr ? (*dropout_)(x) : x; }
+
+ private:
+  nn::Dropout* dropout_ = nullptr;
+};
+
+class DecoderEmbedding : public DecoderModule {
+ public:
+  DecoderEmbedding(const ModelConfig& config, const EmbeddingDescription& description)
+      : tokens_(Add<nn::Embedding>("tokens", config.vocabulary, config.width,
+                                   nn::Init::Normal(config.init_deviation), config.padding_token)) {
+    if (description.learned_positions) {
+      positions_ = &AddParameter("positions", {config.context, config.width},
+                                 nn::Init::Normal(config.init_deviation));
+    }
+    AddDropout(description.dropout);
+  }
+
+  nn::Parameter& weight() { return tokens_.weight(); }
+
+ protected:
+  Tensors Forward(const Tensors& inputs) override {
+    const DTensor& ids = Only(inputs);
+    const int64_t first = arguments().As<DecoderArguments>().first_position;
+    if (first < 0) Fail("the first position cannot be negative: {}", first);
+    if (positions_ == nullptr) return {WithDropout(tokens_(ids))};
+    const int64_t end = first + ids.size(1), context = positions_->shape()[0];
+    if (end > context) {
+      Fail("{} positions are more than the model's context length, {}", end, context);
+    }
+    return {WithDropout(tokens_(ids) + Slice(**positions_, 0, first, end))};
+  }
+
+ private:
+  nn::Embedding& tokens_;
+  nn::Parameter* positions_ = nullptr;
+};
+
+class DecoderAttention : public DecoderModule {
+ public:
+  DecoderAttention(const ModelConfig& config, const AttentionDescription& description,
+                   int64_t block)
+      : description_(description), dropout_rate_(config.attention_dropout), block_(block) {
+    const Shape width = {config.width}, keys = {config.kv_heads, config.head_dim};
+    const Shape queries =
+        description.fused ? keys : keys.Inserting(1, config.heads / config.kv_heads);
+    if (description.fused) {
+      qkv_ = AddProjection("qkv", width, keys.Inserting(0, 3), description.in);
+    } else {
+      query_ = AddProjection("query", width, queries, description.in);
+      key_ = AddProjection("key", width, keys, description.in);
+      value_ = AddProjection("value", width, keys, description.in);
+    }
+    out_ = AddProjection("out", queries, width, description.out);
+    AddDropout(description.output_dropout);
+  }
+
+ protected:
+  Tensors Forward(const Tensors& inputs) override {
+    const auto call = arguments().As<DecoderArguments>();
+    auto [query, key, value] = Project(Only(inputs), call.first_position);
+    AttentionOptions options = {.causal = call.mask.causal,
+                                .dropout = training() ? dropout_rate_ : 0,
+                                .scale = description_.scale};
+    if (call.cache != nullptr) {
+      if (!call.mask.causal) Fail("a key/value cache needs a causal mask");
+      std::tie(key, value) = call.cache->Update(block_, call.first_position, key, value);
+      options.first_query = call.first_position;
+    }
+    const DTensor mixed = Attention(query, key, value, options);
+    return {WithDropout((*out_)(description_.fused ? Squeeze(mixed, 3) : mixed))};
+  }
+
+ private:
+  // The queries, keys and values, in the shapes that Attention takes.
+  std::tuple<DTensor, DTensor, DTensor> Project(const DTensor& x, int64_t first) {
+    if (!description_.fused) {
+      return {Rotate((*query_)(x), first), Rotate((*key_)(x), first), (*value_)(x)};
+    }
+    // Each part is [batch, positions, 1, heads, dim], and a head is a group of one query.
+    const Tensors parts = Split((*qkv_)(x), 1, 2);
+    return {Rotate(Transpose(parts[0], 2, 3), first), Rotate(Squeeze(parts[1], 2), first),
+            Squeeze(parts[2], 2)};
+  }
+
+  // The frequencies follow from the config, so they are not a buffer that a checkpoint would hold.
+  DTensor Rotate(const DTensor& x, int64_t first) {
+    const std::vector<double>& frequencies = description_.rotary_frequencies;
+    if (frequencies.empty()) return x;
+    if (!table_.defined() || table_.mesh() != x.mesh() || table_.dtype() != Widened(x.dtype()) ||
+        table_.spec().device() != x.spec().device() || table_.has_local() != x.has_local()) {
+      const DTensor exact = FromVector(x.world(), x.mesh(), {std::ssize(frequencies)},
+                                       Placements(x.mesh().ndim(), Replicate()), frequencies);
+      table_ = MoveTo(Cast(exact, Widened(x.dtype())), x.spec().device());
+    }
+    return Rotary(x, table_, first);
+  }
+
+  AttentionDescription description_;
+  double dropout_rate_;
+  int64_t block_;
+  DTensor table_;
+  nn::Linear *qkv_ = nullptr, *query_ = nullptr, *key_ = nullptr, *value_ = nullptr, *out_;
+};
+
+class DecoderMlp : public DecoderModule {
+ public:
+  DecoderMlp(const ModelConfig& config, const MlpDescription& description)
+      : activation_(config.activation) {
+    const Shape width = {config.width}, hidden = {config.mlp_width};
+    if (description.gated) gate_ = AddProjection("gate", width, hidden, description.in);
+    up_ = AddProjection("up", width, hidden, description.in);
+    down_ = AddProjection("down", hidden, width, description.out);
+    AddDropout(description.output_dropout);
+  }
+
+ protected:
+  Tensors Forward(const Tensors& inputs) override {
+    const DTensor& x = Only(inputs);
+    DTensor hidden = Activate((*(gate_ != nullptr ? gate_ : up_))(x));
+    if (gate_ != nullptr) hidden = hidden * (*up_)(x);
+    return {WithDropout((*down_)(hidden))};
+  }
+
+ private:
+  DTensor Activate(const DTensor& x) const {
+    using enum ModelConfig::Activation;
+    if (activation_ == kRelu) return Relu(x);
+    if (activation_ == kSilu) return Silu(x);
+    return Gelu(x, activation_ == kGelu ? GeluForm::kExact : GeluForm::kTanh);
+  }
+
+  ModelConfig::Activation activation_;
+  nn::Linear *gate_ = nullptr, *up_, *down_;
+};
+
+class DecoderBlock : public DecoderModule {
+ public:
+  DecoderBlock(const ModelConfig& config, const BlockDescription& description, int64_t number)
+      : attention_norm_(AddNorm("attention_norm", config, description.norm)),
+        attention_(Add<DecoderAttention>("attention", config, description.attention, number)),
+        mlp_norm_(AddNorm("mlp_norm", config, description.norm)),
+        mlp_(Add<DecoderMlp>("mlp", config, description.mlp)) {}
+
+ protected:
+  Tensors Forward(const Tensors& inputs) override {
+    const DTensor x = Only(inputs) + attention_(attention_norm_(Only(inputs)), arguments());
+    return {x + mlp_(mlp_norm_(x))};
+  }
+
+ private:
+  Module& attention_norm_;
+  Module& attention_;
+  Module& mlp_norm_;
+  Module& mlp_;
+};
+
+class DecoderHead : public DecoderModule {
+ public:
+  DecoderHead(const ModelConfig& config, NormKind norm)
+      : norm_(AddNorm("norm", config, norm)),
+        out_(*AddProjection("out", {config.width}, {config.vocabulary},
+                            {.deviation = config.init_deviation})) {}
+
+  nn::Parameter& weight() { return out_.weight(); }
+
+ protected:
+  Tensors Forward(const Tensors& inputs) override {
+    const DTensor& x = Only(inputs);
+    const bool last_only = arguments().As<DecoderArguments>().last_only;
+    return {out_(norm_(last_only && x.size(1) > 1 ? Slice(x, 1, -1) : x))};
+  }
+
+ private:
+  Module& norm_;
+  nn::Linear& out_;
+};
+
+}  // namespace
+
+std::vector<std::pair<std::string, std::shared_ptr<nn::Module>>> DecoderLayers(
+    const ModelConfig& config) {
+  const DecoderDescription description = FamilyOf(config).describe(config);
+  const auto embedding = std::make_shared<DecoderEmbedding>(config, description.embedding);
+  const auto head = std::make_shared<DecoderHead>(config, description.final_norm);
+  if (config.tied_head) head->weight().TieTo(embedding->weight());
+  std::vector<std::pair<std::string, std::shared_ptr<nn::Module>>> layers;
+  layers.emplace_back("embedding", embedding);
+  for (int64_t i = 0; i < std::ssize(description.blocks); ++i) {
+    layers.emplace_back(fmt::format("blocks.{}", i),
+                        std::make_shared<DecoderBlock>(config, description.blocks[i], i));
+  }
+  layers.emplace_back("head", head);
+  return layers;
+}
+
+}  // namespace weft::internal

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "weft/models/model_config.h"
+
+// What sets one family's decoder apart from another's. The sizes come from the ModelConfig. A
+// dropout rate that is unset means that the family has no such layer.
+namespace weft::internal {
+
+enum class NormKind : uint8_t { kLayerNorm, kRmsNorm };
+
+struct ProjectionDescription {
+  bool bias = false;
+  bool inputs_first = false;  // The weight is [inputs, outputs], as GPT-2's files hold it.
+  double deviation = 0;       // The standard deviation of the first weights.
+};
+
+struct EmbeddingDescription {
+  bool learned_positions = false;
+  std::optional<double> dropout;
+};
+
+struct AttentionDescription {
+  // One projection makes the queries, keys and values. Each head then has keys of its own.
+  bool fused = false;
+  ProjectionDescription in, out;
+  std::vector<double> rotary_frequencies;  // Empty if queries and keys are not rotated.
+  std::optional<double> scale;             // By default 1 / sqrt(head_dim).
+  std::optional<double> output_dropout;
+};
+
+struct MlpDescription {
+  // The activation of one projection multiplies a second one, as in SwiGLU.
+  bool gated = false;
+  ProjectionDescription in, out;
+  std::optional<double> output_dropout;
+};
+
+// The attention and the MLP each have a norm before them and a residual connection around them.
+struct BlockDescription {
+  NormKind norm;
+  AttentionDescription attention;
+  MlpDescription mlp;
+};
+
+struct DecoderDescription {
+  EmbeddingDescription embedding;
+  std::vector<BlockDescription> blocks;
+  NormKind final_norm;
+};
+
+}  // namespace weft::internal

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "weft/io/json.h"
+#include "weft/models/families/description.h"
+
+namespace weft::internal {
+
+// How a family's files name its tensors. In a path, '#' stands for a block's number.
+struct FileNames {
+  std::string_view prefix;  // Every name but the head's starts with it. Some files leave it out.
+  std::vector<std::pair<std::string_view, std::string_view>> paths;  // weft's, then the file's.
+  std::vector<std::string_view> ignored;  // Constants that old files hold.
+};
+
+// A family of language models. A new one takes a file in this folder and an entry in family.cc.
+struct Family {
+  std::string_view model_type;
+  // Reads the keys of config.json that are the family's own.
+  void (*read)(const Json& json, ModelConfig& config);
+  DecoderDescription (*describe)(const ModelConfig& config);
+  FileNames names;
+};
+
+std::span<const Family> Families();
+// Null if there is none of that model_type.
+const Family* FindFamily(std::string_view model_type);
+const Family& FamilyOf(const ModelConfig& config);
+
+}  // namespace weft::internal

@@ -1,0 +1,110 @@
+#include "weft/models/job/job.h"
+
+#include <absl/strings/numbers.h>
+
+#include <algorithm>
+#include <type_traits>
+
+#include "weft/base/error.h"
+#include "weft/pipeline/pipeline.h"
+
+namespace weft {
+namespace {
+
+bool AxisSplitsRows(const MeshAxis& axis) {
+  const std::optional<AxisRole> role = RoleOfAxis(axis.name);
+  return role && SplitsRows(*role) && axis.size > 1;
+}
+
+}  // namespace
+
+int Job::SizeOf(AxisRole role) const {
+  const std::optional<int> axis = mesh.FindAxis(format_as(role));
+  return axis ? mesh.size(*axis) : 1;
+}
+
+std::vector<MeshAxis> Job::RowAxes() const {
+  std::vector<MeshAxis> axes;
+  std::ranges::copy_if(mesh.axes(), std::back_inserter(axes), AxisSplitsRows);
+  return axes;
+}
+
+int Job::RowRanks() const {
+  int ranks = 1;
+  for (const MeshAxis& axis : RowAxes()) ranks *= axis.size;
+  return ranks;
+}
+
+int64_t Job::Microbatches() const {
+  const int asked = options.microbatches > 0 ? options.microbatches : SizeOf(AxisRole::kPipeline);
+  return std::min<int64_t>(asked, options.batch);
+}
+
+ScheduleKind Job::Schedule() const {
+  if (inference) return ScheduleKind::kForwardOnly;
+  return pipelined() ? options.schedule : ScheduleKind::kOneForwardOneBackward;
+}
+
+std::vector<DeviceMesh> Job::StageMeshes() const {
+  if (!pipelined()) return {mesh};
+  return weft::StageMeshes(mesh, format_as(AxisRole::kPipeline), Schedule(),
+                           inference ? 1 : options.stages_per_rank);
+}
+
+Placements Job::RowPlacements(const DeviceMesh& stage_mesh) {
+  Placements placements;
+  for (const MeshAxis& axis : stage_mesh.axes()) {
+    placements.push_back(AxisSplitsRows(axis) ? Placement(Shard(0)) : Replicate());
+  }
+  return placements;
+}
+
+void Job::Check() const {
+  for (const MeshAxis& axis : mesh.axes()) {
+    if (RoleOfAxis(axis.name)) continue;
+    Fail("mesh {} has an axis {:?}, but models know only {}", mesh, axis.name, AxisRoleNames());
+  }
+  if (inference) {
+    if (IsFloat(options.dtype)) return;
+    Fail("the dtype must be f32, bf16, f16 or f64, not {}", options.dtype);
+  }
+  if (!IsFloat(options.dtype) || options.dtype == DType::kF16) {
+    Fail("training computes in f32, bf16 or f64, not {}{}", options.dtype,
+         options.dtype == DType::kF16 ? ", whose gradients would underflow" : "");
+  }
+  if (options.microbatches < 0) Fail("there cannot be {} microbatches", options.microbatches);
+  if (options.stages_per_rank < 0) Fail("a rank cannot have {} stages", options.stages_per_rank);
+  if (options.schedule == ScheduleKind::kForwardOnly) {
+    Fail("the schedule {} has no backward passes, so it cannot train", options.schedule);
+  }
+}
+
+namespace internal {
+
+std::string FormatField(const JobField& field) {
+  return std::visit([](const auto* value) { return fmt::format("{}", *value); }, field.value);
+}
+
+void ParseField(const JobField& field, const std::string& text) {
+  const auto parse = [&]<typename T>(T* value) {
+    bool parsed = true;
+    if constexpr (std::is_same_v<T, DType>) {
+      *value = ParseDType(text);
+    } else if constexpr (std::is_same_v<T, ScheduleKind>) {
+      *value = ParseScheduleKind(text);
+    } else if constexpr (std::is_same_v<T, DeviceMesh>) {
+      *value = DeviceMesh::Parse(text);
+    } else if constexpr (std::is_same_v<T, bool>) {
+      parsed = absl::SimpleAtob(text, value);
+    } else if constexpr (std::is_same_v<T, double>) {
+      parsed = absl::SimpleAtod(text, value);
+    } else {
+      parsed = absl::SimpleAtoi(text, value) && !text.starts_with('-');
+    }
+    return parsed;
+  };
+  if (!std::visit(parse, field.value)) Fail("{:?} is not a value of --{}", text, field.name);
+}
+
+}  // namespace internal
+}  // namespace weft
