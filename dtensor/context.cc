@@ -11,8 +11,8 @@ namespace {
 
 template <typename Make>
 DTensor NewTensor(Context* context, const Spec& spec, const Make& make) {
-  return DTensor(std::allocate_shared<TensorState>(RecyclingAllocator<TensorState>(), context,
-                                                   context->next_node, spec, make));
+  return TensorHandles::From(std::allocate_shared<TensorState>(
+      RecyclingAllocator<TensorState>(), context, context->next_node, spec, make));
 }
 
 }  // namespace
@@ -67,7 +67,7 @@ void TensorState::BeginWrite() {
 
 const Tensor& MutableLocal(const DTensor& tensor) {
   const Tensor& local = tensor.local();
-  TensorState& state = tensor.state();
+  TensorState& state = StateOf(tensor);
   state.BeginWrite();
   if (!local.contiguous() || (local.shared() && !local.wrapped())) state.local = local.Clone();
   return state.local;
@@ -81,7 +81,7 @@ DTensor CastShard(const DTensor& tensor, DType dtype) {
 
 void Rebind(const DTensor& tensor, const Spec& spec, Tensor local) {
   Context::Of(tensor).Touch(tensor);
-  TensorState& state = tensor.state();
+  TensorState& state = StateOf(tensor);
   state.BeginWrite();
   state.spec = spec;
   state.local = std::move(local);

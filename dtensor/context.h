@@ -18,7 +18,17 @@ namespace weft::internal {
 class MeanDivisors;
 class SavedTensor;
 
-// Told what a rank's ops do, for tools that explain it.
+// Converts between a DTensor and the pointer to its state.
+struct TensorHandles {
+  static DTensor From(std::shared_ptr<TensorState> state) {
+    DTensor tensor;
+    tensor.state_ = std::move(state);
+    return tensor;
+  }
+  static std::weak_ptr<TensorState> Weak(const DTensor& tensor) { return tensor.state_; }
+};
+
+// An observer is told what a rank's ops do, for tools that explain it.
 class PlanObserver {
  public:
   virtual ~PlanObserver() = default;
@@ -33,7 +43,7 @@ class Context {
  public:
   explicit Context(World& world) : world_(world), rank_(world.rank()) {}
   static Context& Of(World& world);
-  static Context& Of(const DTensor& tensor) { return *tensor.state().context; }
+  static Context& Of(const DTensor& tensor) { return *StateOf(tensor).context; }
 
   World& world() const { return world_; }
   // The world's, or one that is in no mesh under a SpecsOnlyScope.

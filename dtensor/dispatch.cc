@@ -126,7 +126,7 @@ template <size_t kExtent>
   const size_t count = inputs.size();
 #pragma GCC unroll 2
   for (size_t i = 0; i < count; ++i) {
-    const TensorState& state = inputs[i]->state();
+    const TensorState& state = StateOf(*inputs[i]);
     if (state.context != &context) Fail("{}: an input is another rank's", op.type->name(op.op));
     // The parts are hashes already; multiplying keeps their order apart.
     hash = hash * 31 + state.spec.hash();
@@ -171,13 +171,13 @@ DTensor NewOutput(const Call& call, int i) {
 }
 
 [[gnu::always_inline]] inline void RunOnShards(const Call& call, InputList inputs, Inputs outputs) {
-  const Shards shards(call.cached.layout, inputs, outputs);
+  const auto shards = CallBuilder::Make<Shards>(call.cached.layout, inputs, outputs);
   call.cached.tracer == nullptr ? call.op.type->run(call.op.op, shards) : RunTraced(call, shards);
 }
 
 DTensor RunView(const Call& call, InputList inputs) {
   const ShardLayout& layout = call.cached.layout;
-  Tensor view = call.op.type->view(call.op.op, Shards(layout, inputs, {}));
+  Tensor view = call.op.type->view(call.op.op, CallBuilder::Make<Shards>(layout, inputs, Inputs()));
   if (view.shape() != layout.output_boxes[0].shape ||
       view.dtype() != layout.output_specs[0].dtype()) {
     FailRun("{}: View gave {}{} for box {} of {}", call.name(), view.dtype(), view.shape(),
@@ -238,7 +238,7 @@ DTensors RunInGeneral(const Call& call, InputList given) {
   for (size_t i = 0; i < given.size(); ++i) {
     call.context.Touch(*given[i]);
     // In x * x, one reshard serves both.
-    const bool repeats = i > 0 && &given[i]->state() == &given[i - 1]->state() &&
+    const bool repeats = i > 0 && &StateOf(*given[i]) == &StateOf(*given[i - 1]) &&
                          plan.inputs[i] == plan.inputs[i - 1];
     inputs.push_back(repeats ? inputs.back()
                              : ReshardForOp(*given[i], plan.inputs[i], call.name()));
@@ -302,7 +302,7 @@ void DispatchInPlace(const OpRef& op, InputList inputs) {
   const DTensor& target = *inputs[0];
   if (call.is_plain() && op.type->run != nullptr && call.cached.plan.outputs[0] == target.spec() &&
       IsWritable(target.local())) {
-    target.state().BeginWrite();
+    StateOf(target).BeginWrite();
     RunOnShards(call, inputs, {&target, 1});
   } else {
     Assign(target, RunOne(call, inputs), call.name());

@@ -32,7 +32,7 @@ Node& LeafOf(const DTensor& tensor, std::string_view what) {
     Fail("{}: {} needs no gradient; call RequireGrad", what, tensor.spec());
   }
   Fail("{}: {} is the result of {}, not a leaf; use AddHook or Detach", what, tensor.spec(),
-       tensor.state().edge.node->name);
+       internal::StateOf(tensor).edge.node->name);
 }
 
 // Whether the tensor needs no gradient, and has never needed one.
@@ -114,7 +114,7 @@ DTensor DTensor::Redistribute(const DeviceMesh& mesh, const Placements& placemen
 DTensor DTensor::Redistribute(const Spec& to) const {
   DTensor result = internal::Reshard(*this, to);
   // A view of part of the old shard would keep all of it alive.
-  Tensor& shard = result.state().local;
+  Tensor& shard = internal::StateOf(result).local;
   if (shard.defined() && has_local() && shard.shared() && shard.elements() < local().elements()) {
     shard = shard.Clone();
   }

@@ -51,7 +51,7 @@ void CheckDifferentiable(const Spec& spec, std::string_view op) {
 
 DTensor LocalGrad(const DTensor& grad, const Spec& spec) {
   DTensor local = Alone(grad);
-  local.state().local = ScaleByAverage(kernels::BinaryFn::kDiv, local.local(), spec);
+  StateOf(local).local = ScaleByAverage(kernels::BinaryFn::kDiv, local.local(), spec);
   return local;
 }
 

@@ -34,6 +34,7 @@ using Specs = std::span<const Spec>;
 namespace internal {
 
 class SavedTensor;
+struct CallBuilder;
 
 // The facts of a plan that one rank's Run needs.
 struct ShardLayout {
@@ -49,13 +50,9 @@ struct ShardLayout {
 // contiguous and not initialised.
 class Shards {
  public:
-  Shards(const internal::ShardLayout& layout, std::span<const DTensor* const> inputs,
-         std::span<const DTensor> outputs)
-      : layout_(layout), inputs_(inputs), outputs_(outputs) {}
-
   int input_count() const { return static_cast<int>(inputs_.size()); }
-  const Tensor& in(int i) const { return inputs_[i]->state().local; }
-  const Tensor& out(int i = 0) const { return outputs_[i].state().local; }
+  const Tensor& in(int i) const { return internal::StateOf(*inputs_[i]).local; }
+  const Tensor& out(int i = 0) const { return internal::StateOf(outputs_[i]).local; }
 
   // Where the shards lie in their global tensors.
   const Box& in_box(int i) const { return layout_.input_boxes[i]; }
@@ -67,13 +64,19 @@ class Shards {
   bool first_addend() const { return layout_.first_addend; }
   // Whether out(0) is in(0). Only under ApplyInPlace.
   bool in_place() const {
-    return !outputs_.empty() && &outputs_[0].state() == &inputs_[0]->state();
+    return !outputs_.empty() && &internal::StateOf(outputs_[0]) == &internal::StateOf(*inputs_[0]);
   }
 
   // An op computes by running kernels here, as in `device().Run(MyKernel{in(0), out()})`.
   Device& device() const { return *layout_.device; }
 
  private:
+  friend struct internal::CallBuilder;
+
+  Shards(const internal::ShardLayout& layout, std::span<const DTensor* const> inputs,
+         std::span<const DTensor> outputs)
+      : layout_(layout), inputs_(inputs), outputs_(outputs) {}
+
   const internal::ShardLayout& layout_;
   std::span<const DTensor* const> inputs_;
   std::span<const DTensor> outputs_;
@@ -98,10 +101,6 @@ struct Saves {
 // in a second call.
 class GradCall {
  public:
-  GradCall(const std::vector<bool>& wanted, Specs input_specs, const internal::SavedTensor* saved,
-           Inputs output_grads)
-      : wanted_(wanted), input_specs_(input_specs), saved_(saved), output_grads_(output_grads) {}
-
   int input_count() const { return static_cast<int>(input_specs_.size()); }
   bool wanted(int i) const { return i < input_count() && wanted_[i]; }
   // Inputs as the op ran on them, after any reshard. `in` and `out` throw unless they were saved.
@@ -112,6 +111,12 @@ class GradCall {
   const DTensor& dy(int i = 0) const { return output_grads_[i]; }
 
  private:
+  friend struct internal::CallBuilder;
+
+  GradCall(const std::vector<bool>& wanted, Specs input_specs, const internal::SavedTensor* saved,
+           Inputs output_grads)
+      : wanted_(wanted), input_specs_(input_specs), saved_(saved), output_grads_(output_grads) {}
+
   const std::vector<bool>& wanted_;
   Specs input_specs_;
   const internal::SavedTensor* saved_;  // The inputs, then the outputs.
@@ -119,6 +124,14 @@ class GradCall {
 };
 
 namespace internal {
+
+// Makes a Shards or a GradCall, which only the dispatcher and autograd may do.
+struct CallBuilder {
+  template <typename Call, typename... Parts>
+  static Call Make(const Parts&... parts) {
+    return Call(parts...);
+  }
+};
 
 // An op's struct with its type erased. Members that it lacks are null.
 struct OpType {
@@ -131,7 +144,8 @@ struct OpType {
   DTensors (*decompose)(const void* op, Inputs in, Specs out);
   DTensors (*grad)(const void* op, const GradCall& call);
   Saves (*saves)(const void* op);
-  // Run can write an f32 output from this many leading inputs in f16, which so need no f32 copy.
+  // This many leading inputs may stay in f16 when the output is f32, because Run widens them
+  // itself.
   int narrow_inputs;
 };
 

@@ -100,9 +100,9 @@ DTensor Reshard(const DTensor& tensor, const Spec& to, std::string_view op) {
   DTensor result = context.Make(plan->to(), std::move(shard));
   // If backward can reload the source, it can reshard it again, so the graph need not keep the
   // copy.
-  if (tensor.state().reload != nullptr && !plan->communicates()) {
-    result.state().reload = std::make_shared<const std::function<Tensor()>>(
-        [plan, reload = tensor.state().reload] { return plan->Run((*reload)()); });
+  if (StateOf(tensor).reload != nullptr && !plan->communicates()) {
+    StateOf(result).reload = std::make_shared<const std::function<Tensor()>>(
+        [plan, reload = StateOf(tensor).reload] { return plan->Run((*reload)()); });
   }
   return result;
 }
@@ -145,7 +145,7 @@ void Paste(const DTensor& source, const Dims& shift, const DTensor& target) {
 void Assign(const DTensor& target, const DTensor& value, std::string_view op) {
   Context& context = Context::Of(target);
   context.Touch(target);
-  TensorState& state = target.state();
+  TensorState& state = StateOf(target);
   if (value.shape() != target.shape() || value.dtype() != target.dtype() ||
       value.mesh() != target.mesh() || value.spec().device() != state.spec.device()) {
     Fail("{}: the result, {}, cannot be written into {}", op, value.spec(), state.spec);
@@ -157,14 +157,14 @@ void Assign(const DTensor& target, const DTensor& value, std::string_view op) {
   // Under a SpecsOnlyScope, a tensor that has values keeps them.
   if (target.has_local() && !state.spec.mesh().Contains(context.rank())) return;
   state.BeginWrite();
-  const Tensor& local = placed.state().local;
+  const Tensor& local = StateOf(placed).local;
   if (state.local.defined() && state.local.wrapped()) {
     state.local.device().Run(kernels::Copy{local.Clone(), state.local});
   } else {
     // Someone else's buffer may change, so it is never adopted.
     state.local = local.defined() && local.wrapped() ? local.Clone() : local;
   }
-  if (context.grad_enabled) state.edge = placed.state().edge;
+  if (context.grad_enabled) state.edge = StateOf(placed).edge;
 }
 
 }  // namespace weft::internal

@@ -22,26 +22,28 @@
 // Portable itself runs on the host. It hands `loops` a body, which is a small struct of pointers
 // and numbers that is copied to the device, with a WEFT_INLINE call operator. These are the loops:
 //
-//   LaunchMap<Out, In...>(loops, operands, fn)   Computes out = fn(in...), with any strides
-//   (map.h). loops.ForEach(n, cost, body)                 Calls body(i). One call handles about
-//   `cost` elements. loops.Rows(rows, n, body)                    Calls body(group, row). The
-//   threads of a group share
-//                                                a row of about n elements (group.h).
-//   LaunchReduction(loops, shape, reduction)     Reduces the middle of three dims (reduction.h).
-//   loops.Tiles(tiles, cost, bytes, body)        Calls body(group, tile, memory), where `memory` is
-//                                                `bytes` of the group's own fast memory.
+//   LaunchMap<Out, In...>(loops, operands, fn)
+//       Computes out = fn(in...), with any strides (map.h).
+//   loops.ForEach(n, cost, body)
+//       Calls body(i). One call handles about `cost` elements.
+//   loops.Rows(rows, n, body)
+//       Calls body(group, row). The threads of a group share a row of about n elements (group.h).
+//   LaunchReduction(loops, shape, reduction)
+//       Reduces the middle of three dims (reduction.h).
+//   loops.Tiles(tiles, cost, bytes, body)
+//       Calls body(group, tile, memory), where `memory` is `bytes` of the group's own fast memory.
 //
 // And these support them:
 //
-//   loops.Scratch<T>(n), loops.Table(vector)     Return temporary memory, or a vector's copy, on
-//   the
-//                                                device. The result's get() gives the address.
+//   loops.Scratch<T>(n), loops.Table(vector)
+//       Return temporary memory, or a vector's copy, on the device. Its get() gives the address.
 //   loops.SortRows(keys, rows, n, k, bits, order)
 //       Sets order[row * n + j], for j < k, to the flat position of the row's j-th smallest key.
 //       The sort is stable, and the keys must be below 2^bits.
-//   loops.CheckIndices(index, count, range)      Reports an index that is out of range
-//   (IndexRange). loops.Reach(tensor)                          Lets the loops use a tensor of
-//   another Device.
+//   loops.CheckIndices(index, count, range)
+//       Reports an index that is out of range (IndexRange).
+//   loops.Reach(tensor)
+//       Lets the loops use a tensor of another Device.
 
 #include <string_view>
 

@@ -33,8 +33,7 @@ enum class UnaryFn : uint8_t {
 
 enum class BinaryFn : uint8_t {
   // These take any dtype. On bool, add and maximum are "or", and mul and minimum are "and".
-  // Integers wrap
-  // around. Maximum and minimum pass NaN on.
+  // Integers wrap around. Maximum and minimum pass NaN on.
   kAdd,
   kSub,
   kMul,

@@ -95,13 +95,4 @@ class DeviceMesh {
 // The form that Parse reads.
 std::string format_as(const DeviceMesh& mesh);
 
-namespace internal {
-
-// 1 if the mesh has no such axis.
-inline int SizeOfAxis(const DeviceMesh& mesh, std::string_view name) {
-  const std::optional<int> axis = mesh.FindAxis(name);
-  return axis ? mesh.size(*axis) : 1;
-}
-
-}  // namespace internal
 }  // namespace weft

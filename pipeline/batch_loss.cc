@@ -45,20 +45,21 @@ std::vector<Values> LabelSources(std::span<const Microbatch> microbatches, int s
 
 }  // namespace
 
-BatchLoss::BatchLoss(const StageList& stages, Courier& courier,
+BatchLoss::BatchLoss(const StageList& stages, StageMetadataChannel& channel,
                      std::span<const Microbatch> microbatches)
     : stages_(stages) {
   const int last = stages.last();
-  Header weights;
+  StageMetadata weights;
   if (stages.Runs(last)) {
     weights.shares = Shares(microbatches);
     weights.weighed_by_rows = std::ranges::none_of(
         microbatches, [](const Microbatch& part) { return part.weight.has_value(); });
   }
   for (const int stage : stages.with_loss()) {
-    if (stage < last && stages.Runs(last)) courier.Send(last, stage, Courier::kUnnumbered, weights);
+    if (stage < last && stages.Runs(last))
+      channel.Send(last, stage, StageMetadataChannel::kUnnumbered, weights);
     if (!stages.Runs(stage)) continue;
-    if (stage < last) weights = courier.Receive(last, stage, Courier::kUnnumbered);
+    if (stage < last) weights = channel.Receive(last, stage, StageMetadataChannel::kUnnumbered);
     shares_ = weights.shares;
     if (shares_.size() != microbatches.size()) {
       Fail("pipeline: stage {} was given {} microbatches, but the last one {}", stage,

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "weft/pipeline/batch_means.h"
-#include "weft/pipeline/courier.h"
 #include "weft/pipeline/microbatch.h"
+#include "weft/pipeline/stage_metadata_channel.h"
 
 namespace weft::internal {
 
@@ -15,7 +15,8 @@ class BatchLoss {
  public:
   // Collective. The last stage's ranks weigh the microbatches, and tell the other stages with
   // losses.
-  BatchLoss(const StageList& stages, Courier& courier, std::span<const Microbatch> microbatches);
+  BatchLoss(const StageList& stages, StageMetadataChannel& channel,
+            std::span<const Microbatch> microbatches);
 
   // The microbatch's share of the batch's loss. Only the ranks of a stage with a loss know it.
   double share(int microbatch) const { return shares_[microbatch]; }

@@ -44,7 +44,7 @@ void BatchMeans::Begin(int microbatch) {
 
 const BatchMeans::Source* BatchMeans::FindSource(const DTensor& tensor) const {
   for (const Source& source : sources_) {
-    if (&source.tensor.state() == &tensor.state()) return &source;
+    if (&StateOf(source.tensor) == &StateOf(tensor)) return &source;
   }
   return nullptr;
 }
@@ -89,7 +89,7 @@ DTensor BatchMeans::Divisor(const DTensor& labels, const LabelCount& count) {
 
 bool BatchMeans::IsTarget(int microbatch, const std::string& name, const DTensor& labels) const {
   const DTensor* target = targets_[microbatch].Find(name);
-  return target != nullptr && &target->state() == &labels.state();
+  return target != nullptr && &StateOf(*target) == &StateOf(labels);
 }
 
 // The labels are a target or a slice of one, in any shape.

@@ -20,7 +20,7 @@ namespace {
 // The tensor's place in the graph, without its memory.
 DTensor GraphOnly(const DTensor& tensor) {
   const DTensor root = Context::Of(tensor).Make(tensor.spec(), Tensor());
-  root.state().edge = tensor.state().edge;
+  StateOf(root).edge = StateOf(tensor).edge;
   return root;
 }
 
@@ -43,40 +43,41 @@ void Attributed(int stage, int microbatch, std::string_view doing, const Work& w
 
 class Executor {
  public:
-  Executor(const StageList& stages, Courier& courier, Links& links, const Job& job)
+  Executor(const StageList& stages, StageMetadataChannel& channel, StageTransport& transport,
+           const ScheduleRun& run)
       : stages_(stages),
-        courier_(courier),
-        links_(links),
-        job_(job),
-        schedule_(job.schedule),
+        channel_(channel),
+        transport_(transport),
+        run_(run),
+        schedule_(run.schedule),
         context_(Context::Of(stages.world())),
         random_at_start_(context_.random),
         backwards_left_(stages.size(), schedule_.microbatches()) {
     int64_t row = random_at_start_.position.first_row;
-    for (const Microbatch& microbatch : job.microbatches) {
+    for (const Microbatch& microbatch : run.microbatches) {
       first_rows_.push_back(row);
       row += RowsOf(microbatch.inputs).value_or(0);
     }
-    if (job.loss != nullptr) {
-      loss_.emplace(stages, courier, job.microbatches);
+    if (run.loss != nullptr) {
+      loss_.emplace(stages, channel, run.microbatches);
     } else {
-      result_.outputs.resize(job.microbatches.size());
+      result_.outputs.resize(run.microbatches.size());
     }
   }
 
-  JobResult Run() && {
+  RunResult Run() && {
     const ScopedValue<bool> grad_mode(context_.grad_enabled, !schedule_.forward_only());
     const ScopedValue<bool> evaluating(context_.evaluating,
-                                       schedule_.forward_only() && job_.loss != nullptr);
-    for (const auto& step : job_.program) {
+                                       schedule_.forward_only() && run_.loss != nullptr);
+    for (const auto& step : run_.program) {
       if (const auto* group = std::get_if<HopGroup>(&step)) {
         in_flight_.push_back(Start(*group));
       } else {
-        if (&step == &job_.program.back()) job_.before_last_action(std::get<Action>(step).stage);
+        if (&step == &run_.program.back()) run_.before_last_action(std::get<Action>(step).stage);
         RunAction(std::get<Action>(step));
       }
     }
-    while (!in_flight_.empty()) LandOldest();
+    while (!in_flight_.empty()) CompleteOldest();
     if (loss_) result_.losses = loss_->Finish();
     context_.random = {.position = {.step = random_at_start_.position.step + 1},
                        .path = random_at_start_.path};
@@ -93,17 +94,17 @@ class Executor {
     std::optional<BackwardPass> backward;
   };
   // A hop's tensors at its receiver.
-  struct Parcel {
-    Header header;
+  struct Received {
+    StageMetadata metadata;
     Values values;
   };
-  struct Flight {
+  struct PendingHops {
     struct Incoming {
       Hop hop;
-      Header header;
+      StageMetadata metadata;
       size_t first_transfer;
     };
-    Shipment shipment;
+    PendingTransfers pending;
     std::vector<Incoming> incoming;
     int actions_before = 0;
   };
@@ -111,56 +112,58 @@ class Executor {
   void RunAction(const Action& action) {
     const std::optional<Hop> in = schedule_.HopInto(action), out = schedule_.HopOutOf(action);
     // A transfer gets one action to overlap with. Then it is waited for, which frees what it sent.
-    while (!in_flight_.empty() && in_flight_.front().actions_before < actions_run_) LandOldest();
+    while (!in_flight_.empty() && in_flight_.front().actions_before < actions_run_)
+      CompleteOldest();
     ++actions_run_;
     if (stages_.Runs(action.stage)) {
-      while (in && !arrived_.contains(schedule_.SlotOf(*in))) LandOldest();
+      while (in && !arrived_.contains(schedule_.SlotOf(*in))) CompleteOldest();
       const std::string name = format_as(action);
       const TraceSpan span(stages_.world().tracer(), name);
       Attributed(action.stage, action.microbatch, name, [&] {
-        Parcel parcel = in ? std::move(arrived_.extract(schedule_.SlotOf(*in)).mapped()) : Parcel();
-        action.pass == Pass::kForward ? Forward(action, std::move(parcel))
-                                      : Backward(action, std::move(parcel.values));
+        Received received =
+            in ? std::move(arrived_.extract(schedule_.SlotOf(*in)).mapped()) : Received();
+        action.pass == Pass::kForward ? Forward(action, std::move(received))
+                                      : Backward(action, std::move(received.values));
       });
     }
-    if (out && schedule_.RankOf(out->to) == schedule_.RankOf(out->from)) Land(Start({*out}));
+    if (out && schedule_.RankOf(out->to) == schedule_.RankOf(out->from)) Complete(Start({*out}));
   }
 
-  void Forward(const Action& action, Parcel parcel) {
+  void Forward(const Action& action, Received received) {
     const auto& [stage, pass, microbatch, paired] = action;
     if (stage == 0) {
-      parcel = {{.microbatches = schedule_.microbatches(),
-                 .first_row = first_rows_[microbatch],
-                 .rows = RowsOf(job_.microbatches[microbatch].inputs).value_or(0),
-                 .draws_by_path = random_at_start_.draws_by_path},
-                job_.microbatches[microbatch].inputs};
+      received = {{.microbatches = schedule_.microbatches(),
+                   .first_row = first_rows_[microbatch],
+                   .rows = RowsOf(run_.microbatches[microbatch].inputs).value_or(0),
+                   .draws_by_path = random_at_start_.draws_by_path},
+                  run_.microbatches[microbatch].inputs};
     }
-    Header& header = parcel.header;
-    Activation kept{.inputs_as_sent = std::move(header.values)};
+    StageMetadata& metadata = received.metadata;
+    Activation kept{.inputs_as_sent = std::move(metadata.values)};
     for (const ValueSpec& sent : kept.inputs_as_sent) {
-      if (sent.requires_grad) kept.leaves.Add(sent.name, GatherGradOf(parcel.values[sent.name]));
+      if (sent.requires_grad) kept.leaves.Add(sent.name, GatherGradOf(received.values[sent.name]));
     }
-    context_.random.position.first_row = header.first_row;
-    context_.random.position.rows = header.rows;
-    context_.random.draws_by_path = std::move(header.draws_by_path);
+    context_.random.position.first_row = metadata.first_row;
+    context_.random.position.rows = metadata.rows;
+    context_.random.draws_by_path = std::move(metadata.draws_by_path);
     const ScopedValue<MeanDivisors*> divisors(context_.mean_divisors,
                                               loss_ ? loss_->Begin(stage, microbatch) : nullptr);
-    const Microbatch& given = job_.microbatches[microbatch];
-    StageList::Call call = stages_.Run(stage, parcel.values, given.stage_inputs);
+    const Microbatch& given = run_.microbatches[microbatch];
+    StageList::Call call = stages_.Run(stage, received.values, given.stage_inputs);
 
     if (stage < stages_.last()) {
       for (const auto& [name, tensor] : call.onward.entries()) {
         if (tensor.requires_grad()) kept.roots.Add(name, GraphOnly(tensor));
       }
-      header.values = SignatureOf(call.onward);
-      for (ValueSpec& value : header.values) value.requires_grad &= context_.grad_enabled;
-      header.draws_by_path = context_.random.draws_by_path;
-      Post({stage, stage + 1, microbatch}, header, call.onward,
+      metadata.values = SignatureOf(call.onward);
+      for (ValueSpec& value : metadata.values) value.requires_grad &= context_.grad_enabled;
+      metadata.draws_by_path = context_.random.draws_by_path;
+      Post({stage, stage + 1, microbatch}, metadata, call.onward,
            [&](const ValueSpec& value) { return stages_.ArrivalSpec(action.stage + 1, value); });
     } else if (!loss_) {
       result_.outputs[microbatch] = std::move(call.outputs);
-    } else if (loss_->share(microbatch) > 0 && *job_.loss) {
-      call.losses.push_back((*job_.loss)(call.outputs, given.targets));
+    } else if (loss_->share(microbatch) > 0 && *run_.loss) {
+      call.losses.push_back((*run_.loss)(call.outputs, given.targets));
     }
     for (const DTensor& loss : call.losses) {
       if (!loss_ || loss_->share(microbatch) == 0) break;
@@ -182,7 +185,7 @@ class Executor {
       if (kept.backward) kept.backward->RunFor(leaves);
     } else {
       const auto& announce = stages_[stage].before_last_backward;
-      if (--backwards_left_[stage] == 0 && job_.reduces && announce) announce();
+      if (--backwards_left_[stage] == 0 && run_.reduces && announce) announce();
       if (kept.backward) kept.backward->Finish();
     }
     if (pass != Pass::kWeightGrad && stage > 0)
@@ -217,39 +220,41 @@ class Executor {
          [&](const ValueSpec& grad) { return SpecNamed(kept.inputs_as_sent, grad.name); });
   }
 
-  // Sends the header now. The tensors go when the program reaches the hop.
+  // Sends the metadata now. The tensors go when the program reaches the hop.
   template <typename TargetOf>
-  void Post(const Hop& hop, const Header& header, const Values& values, const TargetOf& target_of) {
-    std::vector<StageTransfer>& transfers = outbox_[schedule_.SlotOf(hop)];
-    for (const ValueSpec& value : header.values) {
+  void Post(const Hop& hop, const StageMetadata& metadata, const Values& values,
+            const TargetOf& target_of) {
+    std::vector<StageTransfer>& transfers = posted_[schedule_.SlotOf(hop)];
+    for (const ValueSpec& value : metadata.values) {
       transfers.push_back(
           {hop.from, hop.to, value.spec, target_of(value), values[value.name].Detach()});
     }
-    courier_.Send(hop.from, hop.to, hop.microbatch, header);
+    channel_.Send(hop.from, hop.to, hop.microbatch, metadata);
   }
 
-  Header Hear(const Hop& hop) {
-    Header header;
+  StageMetadata ReceiveMetadata(const Hop& hop) {
+    StageMetadata metadata;
     Attributed(hop.to, hop.microbatch, ReceiveName(hop), [&] {
-      header = courier_.Receive(hop.from, hop.to, hop.microbatch);
-      if (hop.forward() && header.microbatches != schedule_.microbatches()) {
+      metadata = channel_.Receive(hop.from, hop.to, hop.microbatch);
+      if (hop.forward() && metadata.microbatches != schedule_.microbatches()) {
         Fail("pipeline: this stage was given {} microbatches, but the first one {}",
-             schedule_.microbatches(), header.microbatches);
+             schedule_.microbatches(), metadata.microbatches);
       }
     });
-    return header;
+    return metadata;
   }
 
-  Flight Start(const HopGroup& hops) {
-    Flight flight{.actions_before = actions_run_};
+  PendingHops Start(const HopGroup& hops) {
+    PendingHops started{.actions_before = actions_run_};
     std::vector<StageTransfer> transfers;
     for (const Hop& hop : hops) {
-      if (stages_.Runs(hop.to)) flight.incoming.push_back({hop, Hear(hop), transfers.size()});
+      if (stages_.Runs(hop.to))
+        started.incoming.push_back({hop, ReceiveMetadata(hop), transfers.size()});
       if (stages_.Runs(hop.from)) {
-        const auto posted = outbox_.extract(schedule_.SlotOf(hop));
+        const auto posted = posted_.extract(schedule_.SlotOf(hop));
         transfers.insert(transfers.end(), posted.mapped().begin(), posted.mapped().end());
       } else if (stages_.Runs(hop.to)) {
-        for (const ValueSpec& value : flight.incoming.back().header.values) {
+        for (const ValueSpec& value : started.incoming.back().metadata.values) {
           const Spec target =
               hop.forward() ? stages_.ArrivalSpec(hop.to, value)
                             : activations_.at({hop.to, hop.microbatch}).roots[value.name].spec();
@@ -257,28 +262,28 @@ class Executor {
         }
       }
     }
-    flight.shipment = links_.Start(transfers);
-    return flight;
+    started.pending = transport_.Start(transfers);
+    return started;
   }
 
-  void Land(Flight flight) {
-    const std::vector<DTensor> tensors = flight.shipment.Wait();
-    for (auto& [hop, header, next] : flight.incoming) {
+  void Complete(PendingHops started) {
+    const std::vector<DTensor> tensors = started.pending.Wait();
+    for (auto& [hop, metadata, next] : started.incoming) {
       Values values;
-      for (const ValueSpec& value : header.values) values.Add(value.name, tensors[next++]);
-      arrived_.emplace(schedule_.SlotOf(hop), Parcel{std::move(header), std::move(values)});
+      for (const ValueSpec& value : metadata.values) values.Add(value.name, tensors[next++]);
+      arrived_.emplace(schedule_.SlotOf(hop), Received{std::move(metadata), std::move(values)});
     }
   }
 
-  void LandOldest() {
-    Land(std::move(in_flight_.front()));
+  void CompleteOldest() {
+    Complete(std::move(in_flight_.front()));
     in_flight_.pop_front();
   }
 
   const StageList& stages_;
-  Courier& courier_;
-  Links& links_;
-  const Job& job_;
+  StageMetadataChannel& channel_;
+  StageTransport& transport_;
+  const ScheduleRun& run_;
   const Schedule& schedule_;
   Context& context_;
   const RandomState random_at_start_;
@@ -288,10 +293,10 @@ class Executor {
   int actions_run_ = 0;
 
   std::map<std::pair<int, int>, Activation> activations_;  // By stage and microbatch.
-  std::map<int, std::vector<StageTransfer>> outbox_;       // By slot.
-  std::deque<Flight> in_flight_;
-  std::map<int, Parcel> arrived_;  // By slot.
-  JobResult result_;
+  std::map<int, std::vector<StageTransfer>> posted_;       // By slot.
+  std::deque<PendingHops> in_flight_;
+  std::map<int, Received> arrived_;  // By slot.
+  RunResult result_;
 };
 
 }  // namespace
@@ -305,8 +310,9 @@ DTensor GatherGradOf(const DTensor& input) {
   return leaf;
 }
 
-JobResult Execute(const StageList& stages, Courier& courier, Links& links, const Job& job) {
-  return Executor(stages, courier, links, job).Run();
+RunResult Execute(const StageList& stages, StageMetadataChannel& channel, StageTransport& transport,
+                  const ScheduleRun& run) {
+  return Executor(stages, channel, transport, run).Run();
 }
 
 }  // namespace weft::internal

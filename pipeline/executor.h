@@ -4,19 +4,19 @@
 #include <span>
 #include <vector>
 
-#include "weft/pipeline/courier.h"
-#include "weft/pipeline/links.h"
 #include "weft/pipeline/pipeline.h"
 #include "weft/pipeline/schedule/lowering.h"
+#include "weft/pipeline/stage_metadata_channel.h"
+#include "weft/pipeline/stage_transport.h"
 
 namespace weft::internal {
 
 // One run of a schedule on one rank.
-struct Job {
+struct ScheduleRun {
   const Schedule& schedule;
   const RankProgram& program;
   std::span<const Microbatch> microbatches;
-  // Null to keep the outputs instead.
+  // If this is null, the run keeps the outputs and computes no loss.
   const decltype(PipelineOptions::loss)* loss;
   // Whether the stages' gradient callbacks are due.
   bool reduces;
@@ -24,14 +24,15 @@ struct Job {
   std::function<void(int stage)> before_last_action;
 };
 
-struct JobResult {
+struct RunResult {
   // The parts of the loss that this rank's stages computed, by stage.
   std::map<int, DTensor> losses;
-  // Each microbatch's. They are empty outside the last stage.
+  // There is one for each microbatch. They are empty outside the last stage.
   std::vector<Values> outputs;
 };
 
-JobResult Execute(const StageList& stages, Courier& courier, Links& links, const Job& job);
+RunResult Execute(const StageList& stages, StageMetadataChannel& channel, StageTransport& transport,
+                  const ScheduleRun& run);
 
 // Returns a leaf that gathers the gradient of `input`. The input itself is no leaf, so a stage may
 // change it in place, and its memory goes as soon as the stage is done with it.

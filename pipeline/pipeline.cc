@@ -51,11 +51,11 @@ class Pipeline::State {
   State(World& world, std::vector<Stage> stages, PipelineOptions options)
       : stages_(CheckedStages(world, std::move(stages), options)),
         options_(std::move(options)),
-        courier_(stages_),
-        links_(stages_),
-        tied_(stages_, courier_, links_, options_.tied) {}
+        channel_(stages_),
+        transport_(stages_),
+        tied_(stages_, channel_, transport_, options_.tied) {}
 
-  internal::JobResult Run(std::span<const Microbatch> microbatches, Goal goal) {
+  internal::RunResult Run(std::span<const Microbatch> microbatches, Goal goal) {
     const bool backward = goal >= Goal::kGradients, reduces = goal == Goal::kReducedGradients;
     const Lowered& lowered = LoweredFor(static_cast<int>(microbatches.size()), backward);
     const bool has_loss =
@@ -73,8 +73,8 @@ class Pipeline::State {
       if (!reduces || stage.before_last_backward || stage.finish_backward) return;
       if (stages_.Runs(index)) overlapped.emplace(stage.parameters).BeforeLastBackward();
     };
-    internal::JobResult result =
-        Execute(stages_, courier_, links_,
+    internal::RunResult result =
+        Execute(stages_, channel_, transport_,
                 {lowered.schedule, lowered.program, microbatches,
                  goal == Goal::kOutputs ? nullptr : &options_.loss, reduces, overlap});
     if (overlapped) overlapped->Finish();
@@ -104,7 +104,7 @@ class Pipeline::State {
   Values Broadcast(int from, const Values& values) {
     Begin();
     const Values sent = stages_.Runs(from) ? Whole(from, values) : Values();
-    const Signature signature = courier_.Publish(from, SignatureOf(sent));
+    const Signature signature = channel_.Publish(from, SignatureOf(sent));
     std::vector<internal::StageTransfer> transfers;
     size_t own_part = 0;
     for (const int to : stages_.representatives()) {
@@ -117,7 +117,7 @@ class Pipeline::State {
         transfers.push_back({from, to, spec, whole, sent.empty() ? DTensor() : sent[name]});
       }
     }
-    const std::vector<DTensor> tensors = links_.Start(transfers).Wait();
+    const std::vector<DTensor> tensors = transport_.Start(transfers).Wait();
     Values received;
     for (const ValueSpec& value : signature) received.Add(value.name, tensors[own_part++]);
     busy_ = false;
@@ -137,9 +137,9 @@ class Pipeline::State {
     for (int stage = 0; stage < stages_.size(); ++stage) {
       StageList::Call call;
       if (stages_.Runs(stage)) call = stages_.Run(stage, WithoutData(stage, onward), own);
-      shapes.push_back({courier_.Publish(stage, SignatureOf(call.inputs)),
-                        courier_.Publish(stage, SignatureOf(call.outputs))});
-      onward = courier_.Publish(stage, SignatureOf(call.onward));
+      shapes.push_back({channel_.Publish(stage, SignatureOf(call.inputs)),
+                        channel_.Publish(stage, SignatureOf(call.outputs))});
+      onward = channel_.Publish(stage, SignatureOf(call.onward));
     }
     busy_ = false;
     return shapes;
@@ -209,8 +209,8 @@ class Pipeline::State {
 
   StageList stages_;
   PipelineOptions options_;
-  internal::Courier courier_;
-  internal::Links links_;
+  internal::StageMetadataChannel channel_;
+  internal::StageTransport transport_;
   internal::TiedGradients tied_;
   std::map<std::pair<int, bool>, Lowered> lowered_;
   bool busy_ = false;

@@ -15,9 +15,9 @@
 
 namespace weft::internal {
 
-TiedGradients::TiedGradients(const StageList& stages, Courier& courier, Links& links,
-                             const std::vector<std::string>& tied)
-    : stages_(stages), courier_(courier), links_(links), own_(stages.size()) {
+TiedGradients::TiedGradients(const StageList& stages, StageMetadataChannel& channel,
+                             StageTransport& transport, const std::vector<std::string>& tied)
+    : stages_(stages), channel_(channel), transport_(transport), own_(stages.size()) {
   ListOwnParameters();
   // All messages are exchanged before any is checked, so that none is left in the channel.
   std::vector<Signature> listed;
@@ -27,7 +27,7 @@ TiedGradients::TiedGradients(const StageList& stages, Courier& courier, Links& l
     for (const auto& [name, tensor] : own_[stage]) {
       signature.push_back({fmt::format("{} {}", NameNumber(tensor), name), tensor.spec()});
     }
-    for (ValueSpec& parameter : listed.emplace_back(courier.Publish(stage, signature))) {
+    for (ValueSpec& parameter : listed.emplace_back(channel.Publish(stage, signature))) {
       const std::pair<std::string, std::string> parts =
           absl::StrSplit(parameter.name, absl::MaxSplits(' ', 1));
       parameter.name = parts.second;
@@ -64,7 +64,7 @@ TiedGradients::TiedGradients(const StageList& stages, Courier& courier, Links& l
   for (const auto& [name, holders] : holders_) {
     std::vector<DeviceMesh> earlier;
     for (const int stage : holders) {
-      if (stages.Runs(stage)) CopyOf(stage, name).state().EnsureTraining().tie = {name, earlier};
+      if (stages.Runs(stage)) StateOf(CopyOf(stage, name)).EnsureTraining().tie = {name, earlier};
       earlier.push_back(stages[stage].mesh);
     }
   }
@@ -82,7 +82,7 @@ void TiedGradients::ListOwnParameters() {
         Fail("pipeline: stage {} is on {}, but its parameter {:?} is {}", stage,
              stages_[stage].mesh, name, tensor.spec());
       }
-      if (seen.insert(&tensor.state()).second) own_[stage].push_back({name, tensor});
+      if (seen.insert(&StateOf(tensor)).second) own_[stage].push_back({name, tensor});
     }
   }
 }
@@ -122,10 +122,12 @@ void TiedGradients::Sum() {
   }
   std::map<int, Signature> gradients;
   for (const auto& [from, to] : pairs) {
-    if (stages_.Runs(from)) courier_.Send(from, to, Courier::kUnnumbered, {GradientsOf(from)});
+    if (stages_.Runs(from))
+      channel_.Send(from, to, StageMetadataChannel::kUnnumbered, {GradientsOf(from)});
   }
   for (const auto& [from, to] : pairs) {
-    if (stages_.Runs(to)) gradients[from] = courier_.Receive(from, to, Courier::kUnnumbered).values;
+    if (stages_.Runs(to))
+      gradients[from] = channel_.Receive(from, to, StageMetadataChannel::kUnnumbered).values;
   }
 
   std::vector<StageTransfer> transfers;
@@ -143,12 +145,12 @@ void TiedGradients::Sum() {
       }
     }
   }
-  const std::vector<DTensor> parts = links_.Start(transfers).Wait();
+  const std::vector<DTensor> parts = transport_.Start(transfers).Wait();
   const TensorState* adding_to = nullptr;
   for (size_t i = 0; i < parts.size(); ++i) {
     const DTensor& parameter = recipients[i];
     if (!parameter.defined() || FindLeaf(parameter) == nullptr) continue;
-    const bool is_first = std::exchange(adding_to, &parameter.state()) != &parameter.state();
+    const bool is_first = std::exchange(adding_to, &StateOf(parameter)) != &StateOf(parameter);
     parameter.SetGrad(is_first ? parts[i] : parameter.grad() + parts[i]);
   }
 }

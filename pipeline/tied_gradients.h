@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "weft/pipeline/courier.h"
-#include "weft/pipeline/links.h"
+#include "weft/pipeline/stage_metadata_channel.h"
+#include "weft/pipeline/stage_transport.h"
 
 namespace weft::internal {
 
@@ -13,7 +13,7 @@ namespace weft::internal {
 class TiedGradients {
  public:
   // Collective. Throws, on all ranks, if two tensors have a name that is not in `tied`.
-  TiedGradients(const StageList& stages, Courier& courier, Links& links,
+  TiedGradients(const StageList& stages, StageMetadataChannel& channel, StageTransport& transport,
                 const std::vector<std::string>& tied);
 
   // Call this before more is added to the gradients. After Sum, every copy holds the total. The
@@ -31,8 +31,8 @@ class TiedGradients {
   const DTensor& CopyOf(int stage, const std::string& name) const;
 
   const StageList& stages_;
-  Courier& courier_;
-  Links& links_;
+  StageMetadataChannel& channel_;
+  StageTransport& transport_;
   // The parameters of each stage that this rank runs. A shared tensor is listed by the first only.
   std::vector<std::vector<Values::Entry>> own_;
   std::map<std::string, std::vector<int>> holders_;  // The stages of each tie with several copies.

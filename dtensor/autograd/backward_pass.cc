@@ -19,7 +19,7 @@ class BackwardPass::State {
     for (size_t i = 0; i < roots.size(); ++i) {
       if (!roots[i].requires_grad() || !grads[i].defined()) continue;
       context_ = &Context::Of(roots[i]);
-      const Edge& edge = roots[i].state().edge;
+      const Edge& edge = StateOf(roots[i]).edge;
       Discover(edge.node);
       Deliver(edge, grads[i], "backward");
     }
@@ -29,7 +29,7 @@ class BackwardPass::State {
 
   void RunFor(std::span<const DTensor> leaves) {
     for (const DTensor& leaf : leaves) {
-      const auto found = tasks_.find(leaf.state().edge.node.get());
+      const auto found = tasks_.find(StateOf(leaf).edge.node.get());
       if (found != tasks_.end()) found->second.active = true;
     }
     for (Task* task : order_) {

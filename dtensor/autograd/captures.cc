@@ -20,13 +20,13 @@ DTensor Snapshot(const DTensor& tensor) {
 DTensor StandIn(const DTensor& tensor) {
   DTensor copy = Snapshot(tensor);
   if (!tensor.requires_grad()) return copy;
-  if (tensor.state().edge.node->is_leaf()) return copy.RequireGrad();
+  if (StateOf(tensor).edge.node->is_leaf()) return copy.RequireGrad();
   // A leaf would refuse the writes that an op's result allows, and the real node would get the
   // function's hooks twice.
   const auto node = std::make_shared<Node>();
   node->inputs.emplace_back();
   node->outputs = {tensor.spec()};
-  copy.state().edge = {node};
+  StateOf(copy).edge = {node};
   return copy;
 }
 
@@ -34,18 +34,18 @@ Captures::Captures(Context& context) : outer_(context.captures), start_(++contex
 
 void Captures::AddTensor(const DTensor& tensor) {
   // A tensor that can be loaded again is a wrapper's copy of a parameter, which must not be kept.
-  if (IsOwn(tensor) || tensor.state().reload != nullptr) return;
-  if (!seen_.insert(&tensor.state()).second) return;
+  if (IsOwn(tensor) || StateOf(tensor).reload != nullptr) return;
+  if (!seen_.insert(&StateOf(tensor)).second) return;
   if (outer_ != nullptr) outer_->AddTensor(tensor);
   const DTensor kept = StandIn(tensor);
-  kept.state().writes = tensor.state().writes;
-  swaps_.emplace_back([weak = tensor.weak_state(), kept] {
+  StateOf(kept).writes = StateOf(tensor).writes;
+  swaps_.emplace_back([weak = TensorHandles::Weak(tensor), kept] {
     const std::shared_ptr<TensorState> state = weak.lock();
     if (state == nullptr) return;
-    std::swap(state->spec, kept.state().spec);
-    std::swap(state->local, kept.state().local);
-    std::swap(state->edge, kept.state().edge);
-    std::swap(state->writes, kept.state().writes);
+    std::swap(state->spec, StateOf(kept).spec);
+    std::swap(state->local, StateOf(kept).local);
+    std::swap(state->edge, StateOf(kept).edge);
+    std::swap(state->writes, StateOf(kept).writes);
   });
 }
 
@@ -55,7 +55,7 @@ void Captures::AddHandle(const std::shared_ptr<DTensor>& handle) {
   if (outer_ != nullptr) outer_->AddHandle(handle);
   SavedTensor saved;
   if (tensor.defined()) {
-    saved = tensor.state().reload != nullptr
+    saved = StateOf(tensor).reload != nullptr
                 ? SavedTensor(tensor)
                 : SavedTensor([kept = Snapshot(tensor)] { return kept; });
   }

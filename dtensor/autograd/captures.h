@@ -31,7 +31,7 @@ class Captures {
   void Swap() const;
 
  private:
-  bool IsOwn(const DTensor& tensor) const { return tensor.state().created >= start_; }
+  bool IsOwn(const DTensor& tensor) const { return StateOf(tensor).created >= start_; }
 
   Captures* outer_;  // Only the first call may use it.
   int64_t start_;

@@ -34,14 +34,14 @@ void AccumulateGrad(DTensor& sum, DTensor grad) {
   }
   // Every handle of `sum` sees the new value. Whether it can be written in place differs between
   // ranks, so it must make no other difference.
-  TensorState& state = sum.state();
+  TensorState& state = StateOf(sum);
   if (sum.spec() != grad.spec()) {
     Placements placements = sum.placements();
     for (size_t axis = 0; axis < placements.size(); ++axis) {
       if (grad.placements()[axis].is_partial()) placements[axis] = Partial();
     }
     const Spec common = sum.spec().With(std::move(placements));
-    state.local = Reshard(sum, common).state().local;
+    state.local = StateOf(Reshard(sum, common)).local;
     state.spec = common;
     grad = Reshard(grad, common);
   }

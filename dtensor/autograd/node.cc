@@ -19,7 +19,7 @@ Node::~Node() {
 }
 
 std::shared_ptr<Node> FindLeaf(const DTensor& tensor) {
-  const TensorState& state = tensor.state();
+  const TensorState& state = StateOf(tensor);
   if (state.edge.node != nullptr) return state.edge.node->is_leaf() ? state.edge.node : nullptr;
   return state.training != nullptr ? state.training->frozen_leaf : nullptr;
 }
@@ -36,10 +36,10 @@ void Record(std::string_view name, std::span<const DTensor> inputs,
   node->name = name;
   node->sequence = Context::Of(inputs[0]).next_node++;
   node->backward = std::move(backward);
-  for (const DTensor& input : inputs) node->inputs.push_back(input.state().edge);
+  for (const DTensor& input : inputs) node->inputs.push_back(StateOf(input).edge);
   for (int i = 0; i < std::ssize(outputs); ++i) {
     node->outputs.push_back(outputs[i].spec());
-    if (IsFloat(outputs[i].dtype())) outputs[i].state().edge = {node, i};
+    if (IsFloat(outputs[i].dtype())) StateOf(outputs[i]).edge = {node, i};
   }
 }
 

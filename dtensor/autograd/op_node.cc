@@ -32,7 +32,8 @@ struct OpBackward {
         grads[i] = context->Constant(GradSpec(output_specs[i]), 0);
       }
     }
-    return type->grad(op.get(), GradCall(wanted, input_specs, saved.data(), grads));
+    return type->grad(op.get(),
+                      CallBuilder::Make<GradCall>(wanted, input_specs, saved.data(), grads));
   }
 
   Context* context;

@@ -5,12 +5,12 @@
 namespace weft::internal {
 
 SavedTensor::SavedTensor(const DTensor& tensor) {
-  const TensorState& state = tensor.state();
+  const TensorState& state = StateOf(tensor);
   if (state.reload != nullptr) {
     load_ = [context = state.context, spec = state.spec, reload = state.reload] {
       DTensor loaded = context->Make(spec, (*reload)());
       // A recomputation must save it the way that the first call did.
-      loaded.state().reload = reload;
+      StateOf(loaded).reload = reload;
       return loaded;
     };
   } else if (state.context->save_hook != nullptr) {

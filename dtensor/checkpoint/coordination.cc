@@ -59,7 +59,7 @@ Json Coordinate(World& world, const std::function<Json()>& work, const Decision&
 }
 
 bool IsZeroIfAbsent(const DTensor& tensor) {
-  const TrainingState* training = tensor.state().training.get();
+  const TrainingState* training = StateOf(tensor).training.get();
   return training != nullptr && training->zero_if_absent;
 }
 

@@ -56,7 +56,8 @@ class TargetReader {
   void Fill() const {
     Context& context = Context::Of(tensor_);
     Device& cpu = context.device(DeviceKind::kCpu);
-    if (!tensor_.has_local()) tensor_.state().local = context.Empty(tensor_.spec()).local();
+    if (!tensor_.has_local())
+      internal::StateOf(tensor_).local = context.Empty(tensor_.spec()).local();
     const Tensor& shard =
         tensor_.local().wrapped() ? tensor_.local() : internal::MutableLocal(tensor_);
     if (!tensor_.spec().has_partial()) {

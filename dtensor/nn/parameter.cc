@@ -16,7 +16,7 @@
 
 namespace weft::internal {
 
-ParameterState& ParameterState::Of(const nn::Parameter& parameter) { return parameter.state(); }
+ParameterState& ParameterState::Of(const nn::Parameter& parameter) { return StateOf(parameter); }
 
 DTensor ParameterState::Current(const nn::Parameter& parameter) {
   ParameterState& state = Of(parameter);
@@ -28,8 +28,9 @@ DTensor ParameterState::Current(const nn::Parameter& parameter) {
     Fail("parameter {} has no values yet: initialise its module or load weights first",
          parameter.name());
   }
-  if (const ComputeCopy* copy = state.copy_in_use;
-      copy != nullptr && &copy->tensor.state() == &tensor.state() && !copy->Matches(copy->source)) {
+  if (const ComputeCopy* copy = state.copy_in_use; copy != nullptr &&
+                                                   &StateOf(copy->tensor) == &StateOf(tensor) &&
+                                                   !copy->Matches(copy->source)) {
     Fail(
         "parameter {} was written after a wrapper had copied it for this call: write to it before "
         "the call or after its last use",
@@ -46,7 +47,7 @@ namespace {
 
 // Returns this rank's shard of `tensor` in the layout `spec`. It is undefined outside that mesh.
 Tensor ShardAs(const DTensor& tensor, const Spec& spec) {
-  return tensor.Detach().Redistribute(spec).state().local;
+  return internal::StateOf(tensor.Detach().Redistribute(spec)).local;
 }
 
 // Moves `spec` to another mesh. Axes of the same name keep their placements and their order.
@@ -115,11 +116,12 @@ DTensor Parameter::operator*() const {
   // calls.
   const Spec spec = layouts.Compute(tensor.spec());
   DTensor whole = Cast(tensor.Redistribute(spec.With(tensor.dtype())), spec.dtype());
-  whole.state().reload =
+  internal::StateOf(whole).reload =
       std::make_shared<const std::function<Tensor()>>([shard = tensor.Detach(), spec] {
-        return internal::Reshard(internal::CastShard(shard, spec.dtype()), spec).state().local;
+        return internal::StateOf(internal::Reshard(internal::CastShard(shard, spec.dtype()), spec))
+            .local;
       });
-  whole.state().EnsureTraining().read_only = true;
+  internal::StateOf(whole).EnsureTraining().read_only = true;
   return whole;
 }
 
@@ -178,7 +180,7 @@ void Parameter::Bind(World& world, const DeviceMesh& mesh, DeviceKind device) {
   }
   moved->value = internal::Context::Of(world).Make(target, std::move(shard));
   if (!frozen()) moved->value.RequireGrad();
-  moved->value.state().EnsureTraining().name = identity_->claim;
+  internal::StateOf(moved->value).EnsureTraining().name = identity_->claim;
   Adopt(std::move(moved));
 }
 
@@ -283,7 +285,7 @@ Substitution::Substitution(Parameter& parameter, DTensor tensor) {
     Fail("{} cannot stand in for parameter {}, whose shape is {}", tensor.spec(), parameter.name(),
          parameter.shape());
   }
-  previous_ = std::exchange(parameter.state().substitute, std::move(tensor));
+  previous_ = std::exchange(internal::StateOf(parameter).substitute, std::move(tensor));
   state_ = parameter.state_;
 }
 

@@ -64,8 +64,8 @@ struct ComputeCopy {
 
   // Whether this is a copy of the present value of `current`.
   bool Matches(const DTensor& current) const {
-    return source.defined() && &source.state() == &current.state() &&
-           writes == current.state().writes;
+    return source.defined() && &StateOf(source) == &StateOf(current) &&
+           writes == StateOf(current).writes;
   }
 };
 

@@ -161,7 +161,7 @@ DTensor Cast(const DTensor& x, DType dtype) {
   if (x.dtype() != dtype) return Apply(CastOp{dtype, /*by_parts=*/false}, x);
   // The result is a separate handle that has the same place in the autograd graph as x.
   DTensor same = x.Detach();
-  same.state().edge = x.state().edge;
+  internal::StateOf(same).edge = internal::StateOf(x).edge;
   return same;
 }
 

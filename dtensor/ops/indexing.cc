@@ -186,8 +186,8 @@ DTensor LookUpRows(const DTensor& weight, const DTensor& ids, std::optional<int6
   DTensor rows = Apply(PickOp{how}, weight, ids);
   if (rows.requires_grad()) {
     // A tied head gives the table a gradient first, and a second one would be mostly zeros.
-    rows.state().edge.node->add_to_sum = [how, ids = ids.Detach()](DTensor& sum,
-                                                                   const DTensor& grad) {
+    internal::StateOf(rows).edge.node->add_to_sum = [how, ids = ids.Detach()](DTensor& sum,
+                                                                              const DTensor& grad) {
       return TryAddAt(AddAtOp{how}, sum, ids, grad);
     };
   }

@@ -77,7 +77,7 @@ DTensor GlobalNorm(World& world, const std::vector<DTensor>& tensors, const Mode
 }
 
 const Tie* TieOf(const DTensor& parameter) {
-  const internal::TrainingState* training = parameter.state().training.get();
+  const internal::TrainingState* training = internal::StateOf(parameter).training.get();
   return training != nullptr && training->tie ? &*training->tie : nullptr;
 }
 
@@ -104,7 +104,7 @@ DTensor GradNorm(const NamedTensors& parameters, const ModelMesh& model) {
   absl::flat_hash_set<const void*> seen;
   absl::flat_hash_map<std::pair<std::string_view, int>, const Spec*> first_copies;
   for (const auto& [name, parameter] : parameters) {
-    if (!seen.insert(&parameter.state()).second) continue;
+    if (!seen.insert(&internal::StateOf(parameter)).second) continue;
     const Spec& spec = parameter.spec();
     bool is_copy = false;
     if (TieOf(parameter) != nullptr) {

@@ -32,7 +32,7 @@ double BelowOne(std::string_view what, double value) {
 // Gives a state tensor its storage, if it has none yet.
 const Tensor& Allocated(const DTensor& state) {
   if (!state.has_local()) {
-    state.state().local = Context::Of(state).Empty(state.spec()).local();
+    internal::StateOf(state).local = Context::Of(state).Empty(state.spec()).local();
     state.local().device().Run(kernels::Fill{0, state.local()});
   }
   return MutableLocal(state);
@@ -66,7 +66,7 @@ Optimizer::Optimizer(const NamedTensors& parameters, double rate, double weight_
     entry.weight_decay = NotNegative("the weight decay", rule ? rule(name) : weight_decay);
     for (DTensor& state : std::span(entry.state).first(kinds_.size())) {
       state = Context::Of(parameter).Make(spec.With(Widened(spec.dtype())), Tensor());
-      state.state().EnsureTraining().zero_if_absent = true;
+      internal::StateOf(state).EnsureTraining().zero_if_absent = true;
       if (parameter.requires_grad()) Allocated(state);
     }
     entries_.push_back(std::move(entry));

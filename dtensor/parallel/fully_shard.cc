@@ -88,7 +88,9 @@ void GatherAroundBlocks(nn::Module& root, const std::vector<nn::Module*>& blocks
                         std::optional<DType> dtype) {
   using Tensors = nn::Module::Tensors;
   if (dtype) SetComputeDType(root, *dtype);
-  const auto key = [](const nn::Parameter* parameter) { return &parameter->value().state(); };
+  const auto key = [](const nn::Parameter* parameter) {
+    return &internal::StateOf(parameter->value());
+  };
   absl::flat_hash_map<const void*, int> users;
   for (nn::Module* block : blocks) {
     for (const nn::Parameter* parameter : block->Parameters()) ++users[key(parameter)];

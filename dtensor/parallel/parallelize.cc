@@ -69,7 +69,7 @@ DTensor ParallelAxis::PinInput(const DTensor& tensor, const Placement& placement
   if (!axis || !placement.is_replicate() || !internal::NeedsRecording({&tensor, 1})) {
     return Pin(tensor, placement);
   }
-  const internal::Edge& edge = tensor.state().edge;
+  const internal::Edge& edge = internal::StateOf(tensor).edge;
   const std::shared_ptr<internal::Node> last = state_->pinned.lock();
   if (last != nullptr && !last->has_run) {
     if (edge.node == last) return tensor;
@@ -77,14 +77,14 @@ DTensor ParallelAxis::PinInput(const DTensor& tensor, const Placement& placement
         tensor.spec() == last->outputs[0]) {
       last->reusable = true;  // Those who share it may belong to different losses.
       DTensor shared = tensor.Detach();
-      shared.state().edge = {last};
+      internal::StateOf(shared).edge = {last};
       return shared;
     }
   }
   DTensor pinned = Pin(tensor, placement);
   state_->source = edge.node;
   state_->source_output = edge.output;
-  state_->pinned = pinned.state().edge.node;
+  state_->pinned = internal::StateOf(pinned).edge.node;
   return pinned;
 }
 

@@ -121,7 +121,7 @@ class ParameterGatherer::UnitCall : public std::enable_shared_from_this<UnitCall
     std::vector<Spec> layouts;
     for (const size_t slot : trained_) {
       outputs.push_back(sources[slot].copy.tensor);
-      const Edge& edge = sources[slot].copy.source.state().edge;
+      const Edge& edge = StateOf(sources[slot].copy.source).edge;
       layouts.push_back(edge.node->outputs[edge.output]);
     }
     Record("scatter_gradients", {&token_, 1}, outputs,
@@ -138,7 +138,7 @@ class ParameterGatherer::UnitCall : public std::enable_shared_from_this<UnitCall
              scatter->emplace(std::move(moves));
              return std::vector{token_grad};
            });
-    outputs[0].state().edge.node->reusable = true;
+    StateOf(outputs[0]).edge.node->reusable = true;
     token_ = {};
   }
 
@@ -184,7 +184,7 @@ class ParameterGatherer::UnitCall : public std::enable_shared_from_this<UnitCall
              }
              return grads;
            });
-    token_.state().edge.node->reusable = true;
+    StateOf(token_).edge.node->reusable = true;
   }
 
   std::optional<BucketedReshard> gather_;
@@ -228,7 +228,7 @@ nn::Module::Tensors ParameterGatherer::Call(int unit, const nn::Module::Tensors&
     if (call->slots[i].kept && whole.has_local())
       state.kept_copy = {copy.source, copy.writes, whole};
     copy.tensor = whole.Detach();
-    copy.tensor.state().reload = MakeReload(call, i);
+    StateOf(copy.tensor).reload = MakeReload(call, i);
     substitutions.emplace_back(*parameter, copy.tensor);
     in_use.emplace_back(state.copy_in_use, &copy);
   }
@@ -239,7 +239,7 @@ nn::Module::Tensors ParameterGatherer::Call(int unit, const nn::Module::Tensors&
   nn::Module::Tensors outputs = next(inputs);
   for (size_t i = 0; i < sources.size(); ++i) {
     // A write to a tensor clears its `reload`. Otherwise each node that saved it holds a reference.
-    if (const auto& reload = sources[i].copy.tensor.state().reload; reload == nullptr) {
+    if (const auto& reload = StateOf(sources[i].copy.tensor).reload; reload == nullptr) {
       WriteBack(*sources[i].parameter, sources[i].copy);
     } else {
       call->slots[i].savers = reload.use_count() - 1;
@@ -253,7 +253,7 @@ std::vector<ParameterGatherer::Source> ParameterGatherer::SourcesOf(int unit) co
   for (nn::Parameter* parameter : units_[unit].parameters) {
     const DTensor tensor = ParameterState::Current(*parameter);
     if (!ParameterState::Of(*parameter).layouts.IsCompute(tensor.spec())) {
-      sources.push_back({parameter, {tensor, tensor.state().writes}});
+      sources.push_back({parameter, {tensor, StateOf(tensor).writes}});
     }
   }
   return sources;
@@ -294,7 +294,7 @@ std::shared_ptr<const std::function<Tensor()>> ParameterGatherer::MakeReload(
   return {
       new std::function<Tensor()>([self = shared_from_this(), call = std::move(call), slot, &used] {
         self->GatherForBackward(call);
-        Tensor whole = call->Whole(slot).state().local;
+        Tensor whole = StateOf(call->Whole(slot)).local;
         used.reloaded = true;
         // A tied head is large, so its only reader frees it before it makes an equally large
         // gradient.

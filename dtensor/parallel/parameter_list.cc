@@ -15,17 +15,18 @@ NamedTensors HeldParameters(const NamedTensors& parameters) {
     if (!IsFloat(parameter.dtype()) || !parameter.mesh().Contains(parameter.world().rank())) {
       continue;
     }
-    if (const Node* node = parameter.state().edge.node.get(); node != nullptr && !node->is_leaf()) {
+    if (const Node* node = StateOf(parameter).edge.node.get();
+        node != nullptr && !node->is_leaf()) {
       Fail("parameter {} is the result of {}, not a leaf: call RequireGrad on it", name,
            node->name);
     }
-    if (seen.insert(&parameter.state()).second) held.emplace_back(name, parameter);
+    if (seen.insert(&StateOf(parameter)).second) held.emplace_back(name, parameter);
   }
   return held;
 }
 
 int NameNumber(const DTensor& parameter) {
-  const TrainingState* training = parameter.state().training.get();
+  const TrainingState* training = StateOf(parameter).training.get();
   const auto claim = training != nullptr ? training->name.lock() : nullptr;
   return claim != nullptr ? claim->number() : 0;
 }

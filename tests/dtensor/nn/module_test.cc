@@ -239,7 +239,8 @@ TEST_CASE("sharding keeps a tie, and another mesh makes it two tensors with one 
     ends.Bind(world, DeviceMesh::Parse("tp=2"));
     Parallelize(ends, "tp", {{"tokens", RowWise()}, {"head", LossParallel()}});
     ends.Initialize();
-    Expect(&ends.head.weight().value().state() == &ends.tokens.weight().value().state());
+    Expect(&internal::StateOf(ends.head.weight().value()) ==
+           &internal::StateOf(ends.tokens.weight().value()));
 
     ends.head.Bind(world, DeviceMesh::Parse("tp=2@2,3"));
     ExpectEq(ends.Parameters().size(), size_t{2});

@@ -109,7 +109,7 @@ TEST_CASE("a run's identity follows the contents of its files, and not their nam
   internal::WriteFile(same, Contents(kTrainingText));
   internal::WriteFile(longer, Contents(kTrainingText) + "More.");
   const auto identity = [](const std::string& model, const std::string& data) {
-    return internal::TrainingRun({.mesh = DeviceMesh{{"dp", 1}},
+    return internal::TrainingRun({.job = {.mesh = DeviceMesh{{"dp", 1}}},
                                   .data = data,
                                   .given = [](const std::string&) { return false; },
                                   .steps = 4,

@@ -1,4 +1,4 @@
-#include "weft/pipeline/courier.h"
+#include "weft/pipeline/stage_metadata_channel.h"
 
 #include <absl/log/absl_check.h>
 #include <absl/strings/numbers.h>
@@ -30,7 +30,7 @@ std::string EncodeValues(const Signature& values) {
 }
 
 Signature DecodeValues(std::string_view text, const DeviceMesh& mesh) {
-  const Json list = Json::Parse(std::string(text), "a pipeline header");
+  const Json list = Json::Parse(std::string(text), "a stage's metadata");
   Signature values;
   for (const Json& item : list.items()) {
     const auto field = item.items();
@@ -49,77 +49,79 @@ T Number(std::string_view text) {
   return number;
 }
 
-// Eight lines, of which the last two are "=" if they are as in `previous`.
-std::string Encode(int key, const Header& header, const Header& previous) {
+// A message has eight lines. Each of the last two is "=" if it has not changed since `previous`.
+std::string Encode(int key, const StageMetadata& metadata, const StageMetadata& previous) {
   std::string draws = "=";
-  if (header.draws_by_path != previous.draws_by_path) {
+  if (metadata.draws_by_path != previous.draws_by_path) {
     draws.clear();
-    for (const auto& [path, count] : header.draws_by_path)
+    for (const auto& [path, count] : metadata.draws_by_path)
       draws += fmt::format("{}:{} ", path, count);
   }
-  return fmt::format("{}\n{}\n{}\n{}\n{}\n{:d}\n{}\n{}", key, header.microbatches, header.first_row,
-                     header.rows, fmt::join(header.shares, " "), header.weighed_by_rows, draws,
-                     header.values == previous.values ? "=" : EncodeValues(header.values));
+  return fmt::format("{}\n{}\n{}\n{}\n{}\n{:d}\n{}\n{}", key, metadata.microbatches,
+                     metadata.first_row, metadata.rows, fmt::join(metadata.shares, " "),
+                     metadata.weighed_by_rows, draws,
+                     metadata.values == previous.values ? "=" : EncodeValues(metadata.values));
 }
 
-// Brings `header` up to date, and returns its key.
-int Decode(std::string_view message, const DeviceMesh& mesh, Header& header) {
+// Brings `metadata` up to date, and returns its key.
+int Decode(std::string_view message, const DeviceMesh& mesh, StageMetadata& metadata) {
   const std::array<std::string_view, 8> lines = absl::StrSplit(message, absl::MaxSplits('\n', 7));
   const auto& [key, microbatches, first_row, rows, shares, by_rows, draws, values] = lines;
-  header.microbatches = Number<int>(microbatches);
-  header.first_row = Number<int64_t>(first_row);
-  header.rows = Number<int64_t>(rows);
-  header.shares.clear();
+  metadata.microbatches = Number<int>(microbatches);
+  metadata.first_row = Number<int64_t>(first_row);
+  metadata.rows = Number<int64_t>(rows);
+  metadata.shares.clear();
   for (const std::string_view share : absl::StrSplit(shares, ' ', absl::SkipEmpty())) {
-    ABSL_CHECK(absl::SimpleAtod(share, &header.shares.emplace_back()));
+    ABSL_CHECK(absl::SimpleAtod(share, &metadata.shares.emplace_back()));
   }
-  header.weighed_by_rows = by_rows == "1";
+  metadata.weighed_by_rows = by_rows == "1";
   if (draws != "=") {
-    header.draws_by_path.clear();
+    metadata.draws_by_path.clear();
     for (const std::string_view item : absl::StrSplit(draws, ' ', absl::SkipEmpty())) {
       const std::pair<std::string_view, std::string_view> parts = absl::StrSplit(item, ':');
-      header.draws_by_path[Number<uint64_t>(parts.first)] = Number<uint64_t>(parts.second);
+      metadata.draws_by_path[Number<uint64_t>(parts.first)] = Number<uint64_t>(parts.second);
     }
   }
-  if (values != "=") header.values = DecodeValues(values, mesh);
+  if (values != "=") metadata.values = DecodeValues(values, mesh);
   return Number<int>(key);
 }
 
 }  // namespace
 
-void Courier::Send(int from, int to, int key, const Header& header) {
-  Line& line = lines_[{from, to}];
-  if (stages_.Runs(to)) line.early.emplace(key, header);
+void StageMetadataChannel::Send(int from, int to, int key, const StageMetadata& metadata) {
+  Direction& direction = directions_[{from, to}];
+  if (stages_.Runs(to)) direction.early.emplace(key, metadata);
   World& world = stages_.world();
   const DeviceMesh& senders = stages_[from].mesh;
   const auto receivers = stages_[to].mesh.ranks();
   for (size_t i = senders.IndexOf(world.rank()); i < receivers.size(); i += senders.size()) {
     if (senders.Contains(receivers[i])) continue;
-    world.host().Send(receivers[i], Tag(from, to), Encode(key, header, line.latest));
+    world.host().Send(receivers[i], Tag(from, to), Encode(key, metadata, direction.latest));
   }
-  line.latest = header;
+  direction.latest = metadata;
 }
 
-Header Courier::Receive(int from, int to, int key) {
-  Line& line = lines_[{from, to}];
+StageMetadata StageMetadataChannel::Receive(int from, int to, int key) {
+  Direction& direction = directions_[{from, to}];
   World& world = stages_.world();
   const DeviceMesh& senders = stages_[from].mesh;
-  while (!line.early.contains(key)) {
+  while (!direction.early.contains(key)) {
     ABSL_CHECK(!stages_.Runs(from));
     const int sender = senders.ranks()[stages_[to].mesh.IndexOf(world.rank()) % senders.size()];
-    const int heard = Decode(world.host().Receive(sender, Tag(from, to)), senders, line.latest);
-    line.early.emplace(heard, line.latest);
+    const int received =
+        Decode(world.host().Receive(sender, Tag(from, to)), senders, direction.latest);
+    direction.early.emplace(received, direction.latest);
   }
-  return std::move(line.early.extract(line.early.lower_bound(key)).mapped());
+  return std::move(direction.early.extract(direction.early.lower_bound(key)).mapped());
 }
 
-Signature Courier::Publish(int from, const Signature& values) {
-  Signature heard;
+Signature StageMetadataChannel::Publish(int from, const Signature& values) {
+  Signature received;
   for (const int to : stages_.representatives()) {
     if (stages_.Runs(from)) Send(from, to, kUnnumbered, {values});
-    if (stages_.Runs(to)) heard = Receive(from, to, kUnnumbered).values;
+    if (stages_.Runs(to)) received = Receive(from, to, kUnnumbered).values;
   }
-  return heard;
+  return received;
 }
 
 }  // namespace weft::internal

@@ -1,4 +1,4 @@
-#include "weft/pipeline/links.h"
+#include "weft/pipeline/stage_transport.h"
 
 #include <algorithm>
 #include <map>
@@ -14,29 +14,29 @@ constexpr size_t kMaxRoutes = 256;
 
 }  // namespace
 
-std::vector<DTensor> Shipment::Wait() {
+std::vector<DTensor> PendingTransfers::Wait() {
   for (Work& work : work_) work.Wait();
   work_.clear();
   for (const DTensor& target : targets_) {
     if (!target.defined()) continue;
-    Tensor& local = target.state().local;
+    Tensor& local = StateOf(target).local;
     local = local.To(Context::Of(target).device(target.spec().device()));
   }
   return std::move(targets_);
 }
 
-Links::Links(const StageList& stages) : stages_(stages) {
+StageTransport::StageTransport(const StageList& stages) : stages_(stages) {
   for (DeviceKind kind : {DeviceKind::kCpu, DeviceKind::kCuda, DeviceKind::kMeta}) Connect(kind);
 }
 
-DeviceKind Links::WireKind(int from_stage, int to_stage) const {
+DeviceKind StageTransport::WireKind(int from_stage, int to_stage) const {
   const DeviceKind kind = stages_.DeviceOf(from_stage);
   return kind == stages_.DeviceOf(to_stage) ? kind : DeviceKind::kCpu;
 }
 
-void Links::Connect(DeviceKind kind) {
+void StageTransport::Connect(DeviceKind kind) {
   World& world = stages_.world();
-  auto& [communicator, ranks] = networks_[static_cast<int>(kind)];
+  auto& [communicator, ranks] = groups_[static_cast<int>(kind)];
   for (int stage = 0; stage < stages_.size(); ++stage) {
     bool used = false;
     for (int other = 0; other < stages_.size(); ++other) {
@@ -62,22 +62,22 @@ void Links::Connect(DeviceKind kind) {
     }
   }
   if (peers.empty()) return;
-  Batch greeting{.to = peers, .from = peers};
+  Batch handshake{.to = peers, .from = peers};
   for (size_t i = 0; i < peers.size(); ++i) {
-    greeting.sends.push_back(Tensor::Full(world.device(kind), {1}, 0, DType::kF32));
-    greeting.receives.push_back(Tensor::Empty(world.device(kind), {1}, DType::kF32));
+    handshake.sends.push_back(Tensor::Full(world.device(kind), {1}, 0, DType::kF32));
+    handshake.receives.push_back(Tensor::Empty(world.device(kind), {1}, DType::kF32));
   }
-  Exchange(kind, std::move(greeting)).Wait();
+  Exchange(kind, std::move(handshake)).Wait();
 }
 
-const Route& Links::RouteFor(const Spec& from, const Spec& to) {
+const Route& StageTransport::RouteFor(const Spec& from, const Spec& to) {
   if (const auto found = routes_.find({from, to}); found != routes_.end()) return found->second;
   if (routes_.size() >= kMaxRoutes) routes_.clear();
   const Step step = PlanMove(from, to.With(from.device()), Dims::Filled(from.ndim(), 0));
   return routes_[{from, to}] = RouteOf(step, stages_.world().rank());
 }
 
-DTensor Links::AddTo(Batch& batch, const StageTransfer& transfer, Device& wire) {
+DTensor StageTransport::AddTo(Batch& batch, const StageTransfer& transfer, Device& wire) {
   const Route& route = RouteFor(transfer.from, transfer.to);
   const Tensor source = route.source ? transfer.source.local().To(wire) : Tensor();
   for (const Piece& piece : route.sends) {
@@ -96,42 +96,41 @@ DTensor Links::AddTo(Batch& batch, const StageTransfer& transfer, Device& wire) 
   return Context::Of(stages_.world()).Make(transfer.to, target);
 }
 
-Work Links::Exchange(DeviceKind kind, Batch batch) {
-  const Network& network = networks_[static_cast<int>(kind)];
+Work StageTransport::Exchange(DeviceKind kind, Batch batch) {
+  const RankGroup& group = groups_[static_cast<int>(kind)];
   for (std::vector<int>* peers : {&batch.to, &batch.from}) {
     for (int& peer : *peers) {
-      peer =
-          static_cast<int>(std::ranges::lower_bound(network.ranks, peer) - network.ranks.begin());
+      peer = static_cast<int>(std::ranges::lower_bound(group.ranks, peer) - group.ranks.begin());
     }
   }
-  return network.communicator->Start({.kind = CollectiveKind::kExchange,
-                                      .sends = batch.sends,
-                                      .receives = batch.receives,
-                                      .to = batch.to,
-                                      .from = batch.from,
-                                      .axes = "pp"});
+  return group.communicator->Start({.kind = CollectiveKind::kExchange,
+                                    .sends = batch.sends,
+                                    .receives = batch.receives,
+                                    .to = batch.to,
+                                    .from = batch.from,
+                                    .axes = "pp"});
 }
 
-Shipment Links::Start(std::span<const StageTransfer> transfers) {
+PendingTransfers StageTransport::Start(std::span<const StageTransfer> transfers) {
   Context& context = Context::Of(stages_.world());
-  Shipment shipment;
+  PendingTransfers pending;
   // An exchange has one kind and dtype. Every rank starts them in this map's order.
   std::map<std::pair<DeviceKind, DType>, Batch> batches;
   for (const StageTransfer& transfer : transfers) {
     if (transfer.from.mesh() == transfer.to.mesh()) {
-      shipment.targets_.push_back(
+      pending.targets_.push_back(
           context.Make(transfer.to, Reshard(transfer.source, transfer.to).local()));
       continue;
     }
     const DeviceKind kind = WireKind(transfer.from_stage, transfer.to_stage);
-    shipment.targets_.push_back(
+    pending.targets_.push_back(
         AddTo(batches[{kind, transfer.to.dtype()}], transfer, context.device(kind)));
   }
   for (auto& [key, batch] : batches) {
     if (batch.sends.empty() && batch.receives.empty()) continue;
-    shipment.work_.push_back(Exchange(key.first, std::move(batch)));
+    pending.work_.push_back(Exchange(key.first, std::move(batch)));
   }
-  return shipment;
+  return pending;
 }
 
 }  // namespace weft::internal

@@ -10,7 +10,7 @@
 namespace weft::internal {
 
 // What one stage tells another about the tensors that it is about to send.
-struct Header {
+struct StageMetadata {
   Signature values;  // All on the sending stage's mesh.
   // The next three are for forward hops. The count lets ranks that disagree on it fail at once.
   int microbatches = 0;
@@ -22,32 +22,33 @@ struct Header {
   bool weighed_by_rows = false;
 };
 
-// Carries headers between stages over the host channel. Each rank hears from the rank at its own
+// Carries metadata between stages over the host channel. Each rank hears from the rank at its own
 // position in the other mesh, modulo that mesh's size. Specs travel only when they have changed.
-class Courier {
+class StageMetadataChannel {
  public:
-  // The key of a header that belongs to no microbatch.
+  // This is the key of a message that belongs to no microbatch.
   static constexpr int kUnnumbered = -1;
 
-  explicit Courier(const StageList& stages) : stages_(stages) {}
+  explicit StageMetadataChannel(const StageList& stages) : stages_(stages) {}
 
   // Every rank of stage `from` calls Send, which never waits, and every rank of `to` calls Receive.
-  // Headers with different keys may be received in any order.
-  void Send(int from, int to, int key, const Header& header);
-  Header Receive(int from, int to, int key);
+  // Messages with different keys may be received in any order.
+  void Send(int from, int to, int key, const StageMetadata& metadata);
+  StageMetadata Receive(int from, int to, int key);
 
-  // Collective over all stages: what the ranks of stage `from` pass as `values`.
+  // Returns what the ranks of stage `from` pass as `values`. It is collective over all stages.
   Signature Publish(int from, const Signature& values);
 
  private:
-  // One direction between two stages.
-  struct Line {
-    Header latest;
-    std::multimap<int, Header> early;
+  // The state of one direction between two stages. `early` holds messages that nobody has asked
+  // for.
+  struct Direction {
+    StageMetadata latest;
+    std::multimap<int, StageMetadata> early;
   };
 
   const StageList& stages_;
-  std::map<std::pair<int, int>, Line> lines_;
+  std::map<std::pair<int, int>, Direction> directions_;
 };
 
 }  // namespace weft::internal

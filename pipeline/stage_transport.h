@@ -20,14 +20,14 @@ struct StageTransfer {
 };
 
 // Transfers that have started.
-class Shipment {
+class PendingTransfers {
  public:
-  // For each transfer, the tensor that arrived, with no gradient; undefined outside its target
-  // mesh. Call it once.
+  // Returns the tensor that each transfer brought, with no gradient. It is undefined outside the
+  // transfer's target mesh. Call this once.
   std::vector<DTensor> Wait();
 
  private:
-  friend class Links;
+  friend class StageTransport;
 
   std::vector<Work> work_;
   // Their shards may still be on the kind of device that they travelled on.
@@ -36,14 +36,14 @@ class Shipment {
 
 // Moves shards between stages. All transfers of one kind of device use one communicator, so that
 // those with different neighbours can be one exchange. Between different kinds, they go by CPU.
-class Links {
+class StageTransport {
  public:
   // Collective. Opens the connections between neighbours, which would otherwise open, and block,
   // in the middle of a schedule.
-  explicit Links(const StageList& stages);
+  explicit StageTransport(const StageList& stages);
 
   // Any two ranks must list the transfers that they share in the same order.
-  Shipment Start(std::span<const StageTransfer> transfers);
+  PendingTransfers Start(std::span<const StageTransfer> transfers);
 
  private:
   // The arguments of one exchange.
@@ -51,7 +51,7 @@ class Links {
     std::vector<Tensor> sends, receives;
     std::vector<int> to, from;  // World ranks.
   };
-  struct Network {
+  struct RankGroup {
     Communicator* communicator = nullptr;
     std::vector<int> ranks;  // Sorted.
   };
@@ -63,7 +63,7 @@ class Links {
   Work Exchange(DeviceKind kind, Batch batch);
 
   const StageList& stages_;
-  std::array<Network, 3> networks_;  // By DeviceKind.
+  std::array<RankGroup, 3> groups_;  // By DeviceKind.
   absl::flat_hash_map<std::pair<Spec, Spec>, Route> routes_;
 };
 
