@@ -16,7 +16,7 @@
 
 namespace weft::internal {
 
-ParameterState& ParameterState::Of(const nn::Parameter& parameter) { return StateOf(parameter); }
+ParameterState& ParameterState::Of(const nn::Parameter& parameter) { return parameter.state(); }
 
 DTensor ParameterState::Current(const nn::Parameter& parameter) {
   ParameterState& state = Of(parameter);
@@ -285,7 +285,7 @@ Substitution::Substitution(Parameter& parameter, DTensor tensor) {
     Fail("{} cannot stand in for parameter {}, whose shape is {}", tensor.spec(), parameter.name(),
          parameter.shape());
   }
-  previous_ = std::exchange(internal::StateOf(parameter).substitute, std::move(tensor));
+  previous_ = std::exchange(parameter.state().substitute, std::move(tensor));
   state_ = parameter.state_;
 }
 
