@@ -66,7 +66,7 @@ void Job::Check() const {
   }
   if (inference) {
     if (IsFloat(options.dtype)) return;
-    Fail("the dtype must be f32, bf16, f16 or f64, not {}", options.dtype);
+    Fail("--dtype must be f32, bf16, f16 or f64, not {}", options.dtype);
   }
   if (!IsFloat(options.dtype) || options.dtype == DType::kF16) {
     Fail("training computes in f32, bf16 or f64, not {}{}", options.dtype,

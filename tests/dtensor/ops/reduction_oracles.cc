@@ -141,6 +141,10 @@ Oracles ReductionOracles() {
       {"topk",
        [](Call c) {
          const Shape& shape = c.in[0].shape;
+         // A scalar stays one, unless none of its elements is asked for.
+         if (shape.empty() && c.s.Integer("k") == 0) {
+           return Arrays{{{0}, DType::kF64, {}}, {{0}, DType::kI64, {}}};
+         }
          return Sorted(c, c.s.Flag("largest"),
                        shape.empty() ? shape : shape.With(c.Dim(), c.s.Integer("k")));
        }},
