@@ -223,12 +223,15 @@ nn::Sequential& Pipe::stage(int index) const {
   return *stages_[index];
 }
 
-Pipeline Pipe::Connect(PipelineOptions options) const {
+Pipeline Pipe::Connect(PipelineOptions options, const Adapter& adapt) const {
   for (const nn::Parameter* parameter : whole_->Parameters()) {
     if (parameter->tied()) options.tied.push_back(parameter->name());
   }
   std::vector<Stage> stages;
-  for (const auto& module : stages_) stages.push_back(ModuleStage(module));
+  for (const auto& module : stages_) {
+    stages.push_back(ModuleStage(module));
+    if (adapt) adapt(*module, stages.back());
+  }
   return Pipeline(*world_, std::move(stages), std::move(options));
 }
 

@@ -61,8 +61,11 @@ class Pipe {
   nn::Sequential& module() const { return *whole_; }
   const std::vector<std::shared_ptr<nn::Sequential>>& stages() const { return stages_; }
 
-  // Collective. Parameters that are tied across stages are added to `options.tied`.
-  Pipeline Connect(PipelineOptions options = {}) const;
+  // Collective. Parameters that are tied across stages are added to `options.tied`. `adapt` may
+  // change each stage's ModuleStage, for instance to pass the stage's own inputs to its layers as
+  // arguments, or to give it losses.
+  using Adapter = std::function<void(nn::Sequential& layers, Stage& stage)>;
+  Pipeline Connect(PipelineOptions options = {}, const Adapter& adapt = nullptr) const;
 
  private:
   using Layers = std::vector<std::shared_ptr<nn::Module>>;

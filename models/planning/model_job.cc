@@ -86,7 +86,7 @@ void CheckJob(const ModelJob& job) {
 
 std::vector<PlacedParameter> RunJob(World& world, const ModelJob& job) {
   if (job.inference) return RunGeneration(world, job);
-  Trainer trainer(world, job.mesh, job.config, job.options);
+  Trainer trainer(world, job, job.config);
   std::vector<PlacedParameter> placed = Fill(world, trainer.model());
   const TraceSpan step(world.tracer(), kStepSpan);
   trainer.Step();

@@ -145,11 +145,13 @@ void Trainer::Check(const DeviceMesh& mesh, const ModelConfig& config,
   }
 }
 
-Trainer::Trainer(World& world, const DeviceMesh& mesh, const ModelConfig& config,
-                 const TrainerOptions& options) {
-  Check(mesh, config, options);
-  if (!mesh.Contains(world.rank())) Fail("rank {} is not in the mesh {}", world.rank(), mesh);
-  parts_ = std::make_unique<Parts>(world, Job{mesh, options}, config);
+Trainer::Trainer(World& world, const Job& job, const ModelConfig& config) {
+  Check(job.mesh, config, job.options);
+  if (job.inference) Fail("a Trainer cannot run a job that is for inference");
+  if (!job.mesh.Contains(world.rank())) {
+    Fail("rank {} is not in the mesh {}", world.rank(), job.mesh);
+  }
+  parts_ = std::make_unique<Parts>(world, job, config);
 }
 
 Trainer::~Trainer() = default;

@@ -33,7 +33,9 @@ class Trainer {
   // Builds and places the model and its optimizer. The weights are left unfilled: call
   // model().Initialize() or model().LoadWeights(), or load State().
   Trainer(World& world, const DeviceMesh& mesh, const ModelConfig& config,
-          const TrainerOptions& options);
+          const TrainerOptions& options)
+      : Trainer(world, Job{mesh, options}, config) {}
+  Trainer(World& world, const Job& job, const ModelConfig& config);
   ~Trainer();
 
   LanguageModel& model();

@@ -59,7 +59,7 @@ class TrainingRun::Loop {
         options_(run.job().options),
         world_(world),
         folder_(Reserve()),
-        trainer_(world, request_.job.mesh, run.config_, options_),
+        trainer_(world, run.job(), run.config_),
         rows_(run.text_.tokens, options_.sequence,
               run.job().shuffle ? std::optional(run.job().seed) : std::nullopt),
         position_(run.start_) {}

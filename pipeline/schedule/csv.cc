@@ -244,8 +244,12 @@ std::string FormatScheduleCsv(const Schedule& schedule, ScheduleFormat format) {
 
 Schedule ParseScheduleCsv(std::string_view text) {
   constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
-  const std::string plain = absl::StrReplaceAll(internal::DecodeText(std::string(text), "schedule"),
-                                                {{kNoBreakSpace, " "}});
+  const std::string decoded = internal::DecodeText(std::string(text), "schedule");
+  if (const size_t zero = decoded.find('\0'); zero != std::string::npos) {
+    Fail("schedule is not text: it has a zero byte at offset {}; save it with the encoding UTF-8",
+         zero);
+  }
+  const std::string plain = absl::StrReplaceAll(decoded, {{kNoBreakSpace, " "}});
   TableReader reader;
   for (const std::string_view line : absl::StrSplit(plain, '\n')) reader.ReadLine(line);
   return reader.Finish();

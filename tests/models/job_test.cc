@@ -102,6 +102,46 @@ TEST_CASE("a user's modules give one device's answer under any job") {
   }
 }
 
+// Each stage scales its result by an input of its own, and has a loss of its own.
+void WithScaleAndPenalty(nn::Sequential& layers, Stage& stage) {
+  stage.losses = {"penalty"};
+  stage.forward = [&layers](const Values& in) -> Values {
+    const DTensor y = layers(in["x"]) * in["scale"];
+    return {{"x", y}, {"penalty", Mean(y * y)}};
+  };
+}
+
+TEST_CASE("the stages that a job builds can have inputs and losses of their own") {
+  const auto loss_on = [](const Job& job) {
+    double loss = 0;
+    Launch({.ranks = job.mesh.size(), .strict = true}, [&](World& world) {
+      nn::Sequential model({std::make_shared<Block>(), std::make_shared<Block>()});
+      const Pipe pipe = BuildStages(world, job, model);
+      model.Initialize();
+      const auto whole = [&](int stage) { return pipe.stage(stage).mesh(); };
+      const Placements replicated(whole(0).ndim(), Replicate());
+      const DTensor x = Randn(world, whole(0), {4, 5}, replicated, DType::kF64);
+      if (!job.pipelined()) {
+        const DTensor first = (*model.children()[0])(x) * 2;
+        const DTensor second = (*model.children()[1])(first) * 3;
+        loss = (Mean(first * first) + Mean(second * second)).Item();
+        return;
+      }
+      Microbatch batch = {.inputs = {{"x", x}}};
+      for (const int stage : {0, 1}) {
+        const Spec one(whole(stage), {1}, replicated, DType::kF64);
+        batch.stage_inputs[stage] = {{"scale", Full(world, one, 2 + stage)}};
+      }
+      const double total = pipe.Connect({}, WithScaleAndPenalty).Train({&batch, 1}).Item();
+      if (world.rank() == 0) loss = total;
+    });
+    return loss;
+  };
+  const double expected = loss_on({.options = {.dtype = DType::kF64}});
+  CHECK(expected > 0);
+  CHECK(std::abs(loss_on({{{"pp", 2}}, {.dtype = DType::kF64}}) / expected - 1) < 1e-12);
+}
+
 TEST_CASE("a job that cannot be placed is refused") {
   Launch({.ranks = 2}, [](World& world) {
     nn::Sequential model({std::make_shared<Block>()});
