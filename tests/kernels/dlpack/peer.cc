@@ -11,7 +11,7 @@ extern "C" DLManagedTensorVersioned* DoubleAndReverse(DLManagedTensorVersioned* 
   try {
     const auto cpu = weft::MakeCpuDevice();
     const weft::Tensor x = weft::FromDLPack(*cpu, managed);
-    cpu->Run(kernels::Binary{weft::kernels::BinaryFn::kAdd, x, x, x});
+    cpu->Run(weft::kernels::Binary{weft::kernels::BinaryFn::kAdd, x, x, x});
     weft::Dims order;
     for (int dim = x.ndim() - 1; dim >= 0; --dim) order.push_back(dim);
     return weft::ToDLPack(x.Permute(order));
