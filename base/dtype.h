@@ -13,17 +13,19 @@ enum class DType : uint8_t { kF32, kF64, kBF16, kF16, kI32, kI64, kBool };
 inline constexpr DType kAllDTypes[] = {DType::kF32, DType::kF64, DType::kBF16, DType::kF16,
                                        DType::kI32, DType::kI64, DType::kBool};
 
+// In the order of DType. As a local of SizeOf, the table would be filled again by every call.
+inline constexpr int kDTypeSizes[] = {4, 8, 2, 2, 4, 8, 1};
+
 // Bytes per element.
-constexpr int SizeOf(DType dtype) {
-  constexpr int kSizes[] = {4, 8, 2, 2, 4, 8, 1};
-  return kSizes[static_cast<int>(dtype)];
-}
+constexpr int SizeOf(DType dtype) { return kDTypeSizes[static_cast<int>(dtype)]; }
 
 constexpr bool IsFloat(DType dtype) { return dtype <= DType::kF16; }
 constexpr bool IsInteger(DType dtype) { return dtype == DType::kI32 || dtype == DType::kI64; }
 
 // The dtype that sums and statistics of `dtype` are kept in: f32 for the 16-bit floats.
-constexpr DType Widened(DType dtype) { return SizeOf(dtype) == 2 ? DType::kF32 : dtype; }
+constexpr DType Widened(DType dtype) {
+  return dtype == DType::kBF16 || dtype == DType::kF16 ? DType::kF32 : dtype;
+}
 
 // The dtype of an op on `a` and `b`, by PyTorch's rules.
 DType Promote(DType a, DType b);

@@ -164,6 +164,8 @@ void ReduceGradients(const NamedTensors& parameters) {
   for (const auto& [name, parameter] : parameters) {
     const Node* leaf = FindLeaf(parameter).get();
     if (leaf == nullptr || !leaf->grad.defined()) continue;
+    // The usual case is found without making a spec.
+    if (leaf->grad.spec() == parameter.spec() && !parameter.spec().has_partial()) continue;
     if (leaf->grad.spec() != GradSpec(parameter.spec())) pending.emplace_back(name, parameter);
   }
   GradientReducer(pending).Finish();

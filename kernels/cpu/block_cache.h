@@ -51,7 +51,11 @@ class BlockCache {
   };
 
   static constexpr int StepBits(int64_t bytes) {
-    return static_cast<int>(std::bit_width(static_cast<uint64_t>(bytes - 1) | 1023U)) - 4;
+    // A branch costs the smallest ops less than counting bits does.
+    if (bytes <= 1024) [[likely]] {
+      return 6;
+    }
+    return static_cast<int>(std::bit_width(static_cast<uint64_t>(bytes - 1))) - 4;
   }
   static constexpr int64_t ClassOf(int64_t size) {
     return 8 * (StepBits(size) - 6) + ((size - 1) >> StepBits(size));
