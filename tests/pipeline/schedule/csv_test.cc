@@ -38,6 +38,7 @@ TEST_CASE("a cell that is no action is named with its place") {
   ExpectRefused("(0F0;0I0;0W0)OVERLAP_F_B", {"not a pair"});
   ExpectRefused("(0F0;0UNSHARD)OVERLAP_F_B", {"pairs something other"});
   ExpectRefused("", {"no actions"});
+  ExpectRefused({"0F0,\0,0B0", 9}, {"zero byte at offset 4"});
 }
 
 TEST_CASE("huge numbers are refused before anything is allocated") {
