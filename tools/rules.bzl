@@ -6,7 +6,7 @@ load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 # and has a field of a file-local type.
 JOINED_PIMPL_COPTS = ["-Wno-subobject-linkage"]
 
-def weft_library(name, srcs = None, hdrs = None, joined = True, **kwargs):
+def weft_library(name, srcs = None, hdrs = None, joined = True, cold = False, copts = [], **kwargs):
     """A library whose headers are included as `weft/FOLDER/FILE.h`.
 
     Its .cc files are compiled as one, which halves a clean build, since most of a file's time goes
@@ -17,6 +17,8 @@ def weft_library(name, srcs = None, hdrs = None, joined = True, **kwargs):
       srcs: defaults to the folder's .cc files.
       hdrs: defaults to the folder's .h files.
       joined: False compiles each file on its own, as is always done under tests/.
+      cold: True for code that takes no noticeable time to run, which is then optimised less.
+      copts: more options for the compiler.
       **kwargs: passed to cc_library.
     """
     if srcs == None:
@@ -35,6 +37,7 @@ def weft_library(name, srcs = None, hdrs = None, joined = True, **kwargs):
         name = name,
         srcs = srcs,
         hdrs = native.glob(["*.h"], allow_empty = True) if hdrs == None else hdrs,
+        copts = copts + (["-O1"] if cold else []),
         include_prefix = "weft",
         linkstatic = True,
         strip_include_prefix = "/",
