@@ -98,4 +98,15 @@ std::vector<kernels::CopyPair> CopiesToSelf(const Collective& collective, int in
   return copies;
 }
 
+DType TravelDType(const Collective& collective) {
+  const std::span<const Tensor> sends = collective.sends;
+  const DType dtype = (collective.receives.empty() ? sends : collective.receives)[0].dtype();
+  const auto is_even = [&](const Tensor& part) { return part.shape() == sends[0].shape(); };
+  const bool nccl_adds =
+      collective.kind == CollectiveKind::kAllReduce ||
+      (collective.kind == CollectiveKind::kReduceScatter && std::ranges::all_of(sends, is_even));
+  if (!nccl_adds || !IsLinear(collective.op)) return dtype;
+  return collective.narrow_sum && dtype == DType::kBF16 ? dtype : Widened(dtype);
+}
+
 }  // namespace weft::internal

@@ -24,4 +24,9 @@ inline bool NothingToCopy(const Tensor& from, const Tensor& to) {
 // Returns the copies that member `index` makes to itself, except those that are already in place.
 std::vector<kernels::CopyPair> CopiesToSelf(const Collective& collective, int index);
 
+// Returns the dtype in which NCCL carries the tensors of a call that has some. It adds 16-bit
+// floats in f32 unless the call says otherwise. Uneven parts travel as they are, and weft adds
+// them.
+DType TravelDType(const Collective& collective);
+
 }  // namespace weft::internal

@@ -47,6 +47,13 @@ struct Collective {
   int root = 0;
   // Traces and messages name the mesh axes that the group spans, as in "dp,tp".
   std::string_view axes;
+  // All members must agree on the next two, which only NCCL looks at.
+  //
+  // NCCL moves the tensors in one call, and not in rounds of 32 MiB, so kernels never have to wait
+  // for it before Wait. Tensors that do not lie in a row in memory then need copies of their size.
+  bool in_one_call = false;
+  // A sum of bf16 travels and is added as bf16, and not as f32.
+  bool narrow_sum = false;
 };
 
 // Returns how many elements member `index` of `members` receives from the others. An all-reduce

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 
 #include "weft/comm/world.h"
 
@@ -27,8 +28,8 @@ struct LaunchOptions {
   // If set, receives what the ranks did. Between processes, rank 0's receives all of them.
   Trace* trace = nullptr;
   // A cudaStream_t of the caller's on which the rank computes, so for one rank in each process.
-  // weft does not destroy it.
-  void* cuda_stream = nullptr;
+  // weft does not destroy it. Null is CUDA's default stream.
+  std::optional<void*> cuda_stream;
   // The address of an MPI_Comm of the caller's, whose processes become the ranks. weft works on a
   // duplicate, and neither frees it nor finalises MPI.
   const void* mpi_comm = nullptr;

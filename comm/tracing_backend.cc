@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "weft/comm/collective_arguments.h"
 #include "weft/kernels/tracing_device.h"
 
 namespace weft::internal {
@@ -63,7 +64,7 @@ class TracingCommunicator final : public Communicator {
                         .id = std::ssize(tracer_.events()),
                         .elements = ElementsReceived(collective, index(), size()),
                         .start = tracer_.Now()};
-    event.bytes = event.elements * SizeOf(dtype);
+    if (event.elements > 0) event.bytes = event.elements * SizeOf(TravelDType(collective));
     if (collective.kind == CollectiveKind::kExchange) {
       std::vector<int> peers = {ranks()[index()]};
       for (std::span<const int> list : {collective.to, collective.from}) {

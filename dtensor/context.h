@@ -28,6 +28,19 @@ struct TensorHandles {
   static std::weak_ptr<TensorState> Weak(const DTensor& tensor) { return tensor.state_; }
 };
 
+// Lets an op's Grad add a gradient straight to what has been summed so far, which saves a tensor
+// and a pass over it.
+class GradientSums {
+ public:
+  // Returns the sum that the gradient of this input of the running node is bound for, or null if
+  // there is none yet or something must see the gradient first. It may have a wider dtype than the
+  // input. Grad may add to it and leave that gradient undefined. All ranks must decide alike.
+  virtual DTensor* Find(int input) = 0;
+
+ protected:
+  ~GradientSums() = default;
+};
+
 // An observer is told what a rank's ops do, for tools that explain it.
 class PlanObserver {
  public:
@@ -84,10 +97,12 @@ class Context {
   bool in_backward = false;  // Not during Recompute's second call, which must repeat its first.
   bool in_module = false;    // Whether a module's Forward is running.
   bool evaluating = false;   // Dropout is off, and modules act as they do after Eval.
+  bool narrow_sums = false;  // Gradients and bf16 activations are summed over ranks as bf16.
   RandomState random;
   int64_t next_node = 0;
   // If set, takes over the saving of tensors for backward. See Recompute.
   std::function<SavedTensor(const DTensor&)>* save_hook = nullptr;
+  GradientSums* gradient_sums = nullptr;  // Set while a node of a backward pass runs.
   PlanObserver* observer = nullptr;
   Captures* captures = nullptr;           // Set during Recompute's first call.
   MeanDivisors* mean_divisors = nullptr;  // Set while a microbatch's loss is computed.

@@ -206,6 +206,8 @@ struct OpRef {
 DTensor DispatchOne(const OpRef& op, std::span<const DTensor* const> inputs);
 DTensors DispatchAll(const OpRef& op, Inputs inputs);
 void DispatchInPlace(const OpRef& op, std::span<const DTensor* const> inputs);
+// Whether the op's output has the spec of its first input, and no input needs traffic to get there.
+bool IsLocalUpdate(const OpRef& op, std::span<const DTensor* const> inputs);
 
 }  // namespace internal
 

@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_join.h>
 
+#include <algorithm>
 #include <limits>
 
 #include "weft/kernels/builtin/binary.h"
@@ -37,6 +38,19 @@ Scalar Identity(ReduceOp op, DType dtype) {
   return lowest ? INT64_MIN : INT64_MAX;
 }
 
+// Whether each piece is one stretch of a contiguous tensor of this shape.
+bool AreStretches(const std::vector<Piece>& pieces, const Shape& whole) {
+  return std::ranges::all_of(pieces, [&](const Piece& piece) {
+    const Shape& shape = piece.box.shape;
+    int cut = 0;
+    while (cut < shape.size() && shape[cut] == 1) ++cut;
+    for (int dim = cut + 1; dim < shape.size() && !piece.box.empty(); ++dim) {
+      if (shape[dim] != whole[dim]) return false;
+    }
+    return true;
+  });
+}
+
 std::vector<Tensor> Views(const Tensor& tensor, const std::vector<Piece>& pieces) {
   std::vector<Tensor> views;
   views.reserve(pieces.size());
@@ -54,6 +68,13 @@ RoutedStep::RoutedStep(Context& context, const Step& step)
   if (step.kind == Kind::kExchange) {
     for (const Piece& piece : route_.sends) to_.push_back(piece.peer);
     for (const Piece& piece : route_.receives) from_.push_back(piece.peer);
+  }
+  // All members of these collectives have the same pieces of the same whole, and so decide alike.
+  if (route_.source && route_.target) {
+    pieces_in_a_row_ =
+        step.kind == Kind::kAllReduce ||
+        (step.kind == Kind::kAllGather && AreStretches(route_.receives, route_.target->shape)) ||
+        (step.kind == Kind::kReduceScatter && AreStretches(route_.sends, route_.source->shape));
   }
   // An average is a sum and then one division, which rounds less than dividing every part.
   for (int axis : step.axes) {
@@ -93,21 +114,25 @@ Tensor RoutedStep::Run(const Tensor& source, const Tensor& into, Work* work) con
 }
 
 void RoutedStep::Communicate(const Tensor& source, const Tensor& target, Work* work) const {
-  if (step_.kind == Kind::kAllReduce) return Issue({&source, 1}, {&target, 1}, work);
-  Issue(Views(source, route_.sends), Views(target, route_.receives), work);
+  if (step_.kind == Kind::kAllReduce)
+    return Issue({&source, 1}, {&target, 1}, pieces_in_a_row_, work);
+  Issue(Views(source, route_.sends), Views(target, route_.receives), pieces_in_a_row_, work);
 }
 
 void RoutedStep::Issue(std::span<const Tensor> sends, std::span<const Tensor> receives,
-                       Work* work) const {
+                       bool in_a_row, Work* work) const {
   if (group_ == nullptr) group_ = &context_.world().group(route_.group, step_.from.device());
   if (sends.empty() && receives.empty()) return;
-  const Collective collective = {.kind = CollectiveOf(step_.kind),
-                                 .sends = sends,
-                                 .receives = receives,
-                                 .to = to_,
-                                 .from = from_,
-                                 .op = op_,
-                                 .axes = axes_};
+  const Collective collective = {
+      .kind = CollectiveOf(step_.kind),
+      .sends = sends,
+      .receives = receives,
+      .to = to_,
+      .from = from_,
+      .op = op_,
+      .axes = axes_,
+      .in_one_call = in_a_row,
+      .narrow_sum = context_.narrow_sums && step_.to.dtype() == DType::kBF16};
   if (work != nullptr) {
     *work = group_->Start(collective);
   } else {

@@ -24,7 +24,9 @@ class RoutedStep {
   void Finish(const Tensor& result) const;
 
   // Issues the step's collective on these tensors, one for each piece of the route.
-  void Issue(std::span<const Tensor> sends, std::span<const Tensor> receives, Work* work) const;
+  // `in_a_row` says that on every member the pieces follow each other in one contiguous tensor.
+  void Issue(std::span<const Tensor> sends, std::span<const Tensor> receives, bool in_a_row,
+             Work* work) const;
 
  private:
   Tensor NewTarget() const;
@@ -38,6 +40,7 @@ class RoutedStep {
   std::string axes_;
   std::vector<int> to_, from_;
   ReduceOp op_ = ReduceOp::kSum;
+  bool pieces_in_a_row_ = false;
   int64_t averaged_ = 1;  // What a reduction's sum is divided by.
   // The group is made on first use, because making it is collective and planning must not be.
   mutable Communicator* group_ = nullptr;

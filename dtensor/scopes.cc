@@ -11,6 +11,13 @@ NoGradScope::NoGradScope(World& world) : setting_(Context::Of(world).grad_enable
 
 StrictScope::StrictScope(World& world, bool strict) : setting_(Context::Of(world).strict, strict) {}
 
+ReduceDTypeScope::ReduceDTypeScope(World& world, DType dtype)
+    : setting_(internal::Context::Of(world).narrow_sums, dtype == DType::kBF16) {
+  if (dtype != DType::kF32 && dtype != DType::kBF16) {
+    Fail("sums travel as f32 or bf16, not as {}", dtype);
+  }
+}
+
 void SetRandomPosition(World& world, const RandomPosition& position) {
   if (position.first_row < 0 || position.rows < 0) {
     Fail("a microbatch cannot have {} rows from row {} on", position.rows, position.first_row);

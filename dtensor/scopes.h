@@ -46,6 +46,18 @@ class StrictScope {
   internal::ScopedValue<bool> setting_;
 };
 
+// While it lives, sums over ranks travel and are added in `dtype`, which is f32 or bf16. The
+// default is f32, also for bf16 tensors. With bf16, those tensors and all f32 gradients of
+// parameters are summed as bf16, which halves their traffic and rounds at each hop. All ranks must
+// open it alike.
+class ReduceDTypeScope {
+ public:
+  ReduceDTypeScope(World& world, DType dtype);
+
+ private:
+  internal::ScopedValue<bool> setting_;
+};
+
 // A random draw depends on the world's seed, the position, the innermost RandomScope's path, and
 // how many draws that path has made since the position was set. Nothing else: not the mesh.
 struct RandomPosition {

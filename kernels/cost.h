@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 #include "weft/kernels/tensor.h"
 
@@ -8,6 +9,15 @@ namespace weft::kernels {
 
 // Which of a cluster's rates a kernel's FLOPs run at.
 enum class RateClass : uint8_t { kMatmul, kAttention };
+
+// What a GPU runs for a kernel: its portable body, a body of weft's for GPUs, or a library.
+enum class GpuBody : uint8_t { kPortable, kCuda, kCublasLt, kCudnn };
+
+// Returns "portable", "cuda", "cublaslt" or "cudnn".
+inline std::string_view format_as(GpuBody body) {
+  constexpr std::string_view kNames[] = {"portable", "cuda", "cublaslt", "cudnn"};
+  return kNames[static_cast<int>(body)];
+}
 
 // The work of one call of a kernel. A trace records it, and a dry run turns it into time: the
 // longer of moving the bytes and computing the FLOPs.

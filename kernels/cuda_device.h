@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,8 +20,9 @@ struct CudaOptions {
   int ordinal = 0;
   // Lets f32 products round their inputs to TF32, which is faster and less exact.
   bool allow_tf32 = false;
-  // A cudaStream_t of the caller's to use as the compute stream. weft does not destroy it.
-  void* stream = nullptr;
+  // A cudaStream_t of the caller's to use as the compute stream. weft does not destroy it. Null
+  // is CUDA's default stream, and with no value the device makes a stream of its own.
+  std::optional<void*> stream;
 };
 
 // Binds the calling thread to the GPU. Throws, saying why, if it cannot be used.

@@ -27,6 +27,12 @@ struct HostEntries {
     return false;
   }
 
+  static kernels::GpuBody GpuBody(const void* kernel) {
+    if (!FastOn(DeviceKind::kCuda, kernel)) return kernels::GpuBody::kPortable;
+    if constexpr (requires { &Kernel::gpu_body; }) return Typed(kernel).gpu_body();
+    return kernels::GpuBody::kCuda;
+  }
+
   // Inlining this would give RunOnCpu a stack frame to set up before every fast body.
   [[gnu::noinline]] static void RunPortable(kernels::HostLoops& loops, const void* kernel) {
     Typed(kernel).Portable(loops);
@@ -45,6 +51,7 @@ constinit const KernelType ListedInWeftKernelLibrary<Kernel>::kType = {
     .name = Kernel::kName,
     .cost = HostEntries<Kernel>::Cost,
     .fast_on = HostEntries<Kernel>::FastOn,
+    .gpu_body = HostEntries<Kernel>::GpuBody,
     .run_portable = HostEntries<Kernel>::RunPortable,
     .run_on_cpu = HostEntries<Kernel>::RunOnCpu,
 #ifdef WEFT_KERNELS_HAVE_CUDA

@@ -14,6 +14,7 @@
 //   bool fast_on_gpu() const;                      // whether RunOnGpu takes this call
 //   template <typename Loops>
 //   void RunOnGpu(Loops& loops) const;
+//   GpuBody gpu_body() const;                      // the library that it calls, if there is one
 //
 // The two tests must be pure functions of shapes, strides, dtypes and options, so that a dry run
 // knows which body a device would run. List the struct in a `weft_kernel_library` (see

@@ -20,6 +20,7 @@ struct KernelType {
   std::string_view name;
   kernels::Cost (*cost)(const void* kernel);
   bool (*fast_on)(DeviceKind kind, const void* kernel);
+  kernels::GpuBody (*gpu_body)(const void* kernel);
   void (*run_portable)(kernels::HostLoops& loops, const void* kernel);
   void (*run_on_cpu)(kernels::Cpu& cpu, const void* kernel);
   void (*run_on_cuda)(kernels::CudaBackend& gpu, const void* kernel);  // Null without a toolkit.
@@ -56,6 +57,7 @@ class KernelCall {
   // Whether a device of this kind would give the call to a fast body. The answer does not depend on
   // where the tensors are or on their values, so a dry run can ask too.
   bool fast_on(DeviceKind kind) const { return type_->fast_on(kind, kernel_); }
+  kernels::GpuBody gpu_body() const { return type_->gpu_body(kernel_); }
 
   // Runs the portable body on the host, even where a fast body would take the call.
   void RunPortable(kernels::HostLoops& loops) const { type_->run_portable(loops, kernel_); }

@@ -16,7 +16,7 @@ namespace weft {
 // groups are indices into the Tracer's tables.
 struct TraceEvent {
   enum class Kind : uint8_t {
-    kKernel,      // name, dtype, rate, flops; bytes read and written.
+    kKernel,      // name, dtype, rate, gpu_body, flops; bytes read and written.
     kCollective,  // Its start: name, dtype, axes, group, id; elements and bytes received.
     kWait,        // For the collective with this id.
     kMemory,      // bytes: the live total just after an allocation.
@@ -28,6 +28,7 @@ struct TraceEvent {
   Kind kind = Kind::kKernel;
   DType dtype = DType::kF32;
   kernels::RateClass rate = kernels::RateClass::kMatmul;
+  kernels::GpuBody gpu_body = kernels::GpuBody::kPortable;
   int name = 0, axes = 0, group = 0;
   int64_t id = 0, flops = 0, bytes = 0, elements = 0;
   // The host's clock, in seconds. A real run measures these, and a dry run leaves them at 0.

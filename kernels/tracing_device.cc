@@ -20,6 +20,7 @@ class Decorator final : public TracingDevice, public std::enable_shared_from_thi
     const kernels::Cost cost = call.cost();
     TraceEvent event = {.dtype = cost.dtype,
                         .rate = cost.rate,
+                        .gpu_body = call.gpu_body(),
                         .name = tracer_->Intern(call.name()),
                         .flops = cost.flops,
                         .bytes = cost.bytes,

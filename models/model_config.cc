@@ -58,6 +58,19 @@ std::string ReadWeightsFile(const Json& json) {
   return file;
 }
 
+// The dtype is only a default, so a name that weft does not know is passed over.
+std::optional<DType> ReadStoredDType(const Json& json) {
+  for (const char* key : {"dtype", "torch_dtype"}) {
+    const std::optional<Json> value = json.Find(key);
+    if (!value) continue;
+    if (*value == Json("bfloat16")) return DType::kBF16;
+    if (*value == Json("float16")) return DType::kF16;
+    if (*value == Json("float32")) return DType::kF32;
+    if (*value == Json("float64")) return DType::kF64;
+  }
+  return std::nullopt;
+}
+
 std::string Llama3Preset(int width, int mlp_width, int blocks, int heads) {
   return fmt::format(
       R"({{"model_type": "llama", "vocab_size": 128256, "max_position_embeddings": 131072,
@@ -92,6 +105,7 @@ ModelConfig ModelConfig::Parse(std::string text, std::string_view source) {
   family->read(json, config);
   RefuseOtherModels(json);
   config.weights_file = ReadWeightsFile(json);
+  config.dtype = ReadStoredDType(json);
   config.init_deviation = internal::ReadPositiveOr(json, "initializer_range", 0.02);
   if (const std::optional<Json> end = json.Find("eos_token_id")) {
     config.end_tokens =

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "weft/base/dtype.h"
+
 namespace weft {
 
 // What a Hugging Face config.json says about a language model, under one set of names.
@@ -44,6 +46,7 @@ struct ModelConfig {
   std::optional<RopeScaling> rope_scaling;
   double embedding_dropout = 0, attention_dropout = 0, residual_dropout = 0;
   double init_deviation = 0.02;
+  std::optional<DType> dtype;  // That of the stored weights, if the config names a float dtype.
   std::vector<int64_t> end_tokens;
   std::optional<int64_t> padding_token;  // Llama's: its embedding gets no gradient from the lookup.
   std::string weights_file;              // A safetensors file or index, if not the usual one.

@@ -66,6 +66,7 @@ uint64_t CollectiveCall::TransferHash(int from, int to, const MessageSpec& part)
 void CollectiveCall::ComputeHashes() {
   uint64_t header =
       static_cast<uint64_t>(root) << 16 | static_cast<int>(kind) << 8 | static_cast<int>(op) << 4;
+  header |= (in_one_call ? 1 << 14 : 0) | (narrow_sum ? 1 << 15 : 0);
   if (kind != kExchange && kind != kBarrier) header |= static_cast<int>(receives[0].dtype);
   signature = Mix(Mix(group->hash, number), header);
   if (kind == kAllReduce || kind == kBroadcast) signature = MixShape(signature, receives[0].shape);
@@ -99,7 +100,8 @@ std::string FormatArguments(const CollectiveCall& call) {
   switch (call.kind) {
     case kAllReduce:
     case kReduceScatter:
-      return fmt::format("{}({}, {})", call.kind, call.op, call.receives[0]);
+      return fmt::format("{}({}, {}{})", call.kind, call.op, call.receives[0],
+                         call.narrow_sum ? ", narrow" : "");
     case kAllGather:
     case kAllToAll:
       return fmt::format("{}({})", call.kind, call.SentTo(call.index));

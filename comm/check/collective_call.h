@@ -46,8 +46,9 @@ struct CollectiveCall {
   std::shared_ptr<const GroupId> group;
   int index = 0;
   CollectiveKind kind = CollectiveKind::kBarrier;
-  ReduceOp op = ReduceOp::kSum;  // It is kSum unless the kind reduces.
-  int root = 0;                  // It is 0 except in a broadcast.
+  ReduceOp op = ReduceOp::kSum;                  // It is kSum unless the kind reduces.
+  int root = 0;                                  // It is 0 except in a broadcast.
+  bool in_one_call = false, narrow_sum = false;  // They are false in an exchange.
   // The sequence number counts the group's collectives from 1. It is 0 for an exchange.
   int64_t number = 0;
   std::string axes;

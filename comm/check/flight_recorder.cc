@@ -42,6 +42,8 @@ const CollectiveCall& FlightRecorder::Record(GroupSequence& sequence,
   call.kind = kind;
   call.op = kind == kAllReduce || kind == kReduceScatter ? collective.op : ReduceOp::kSum;
   call.root = kind == kBroadcast ? collective.root : 0;
+  call.in_one_call = kind != kExchange && collective.in_one_call;
+  call.narrow_sum = kind != kExchange && collective.narrow_sum;
   call.number = kind == kExchange ? 0 : ++sequence.collectives;
   if (call.axes != collective.axes) call.axes = collective.axes;
   if (kind == kExchange) {

@@ -15,7 +15,7 @@ enum class NcclResult : int {
   kRemoteError = 6,
   kInProgress = 7
 };
-enum class NcclType : int { kU8 = 1, kI32 = 2, kI64 = 4, kF32 = 7, kF64 = 8 };
+enum class NcclType : int { kU8 = 1, kI32 = 2, kI64 = 4, kF32 = 7, kF64 = 8, kBF16 = 9 };
 enum class NcclOp : int { kSum = 0, kMax = 2, kMin = 3 };
 
 constexpr bool IsError(NcclResult result) {
@@ -31,6 +31,8 @@ struct NcclId {
 };
 
 inline constexpr int kOldestNccl = 21700;
+// From this version on, ncclCommAbort may be called inside a group.
+inline constexpr int kNcclWithGroupedAbort = 22200;
 
 // NCCL reads `size` bytes of it, and gives what is newer than `version` its default.
 struct NcclConfig {

@@ -17,8 +17,9 @@ namespace {
 
 using enum CollectiveKind;
 
-// `dtype` must be one that Widened returns.
+// `dtype` must not be f16.
 NcclType TypeOf(DType dtype) {
+  if (dtype == DType::kBF16) return NcclType::kBF16;
   if (dtype == DType::kBool) return NcclType::kU8;
   if (IsFloat(dtype)) return dtype == DType::kF64 ? NcclType::kF64 : NcclType::kF32;
   return dtype == DType::kI64 ? NcclType::kI64 : NcclType::kI32;
@@ -36,11 +37,6 @@ bool NcclCanReduce(ReduceOp op, DType dtype) { return IsLinear(op) || !IsFloat(d
 bool HaveOneShape(std::span<const Tensor> tensors) {
   return std::ranges::all_of(
       tensors, [&](const Tensor& tensor) { return tensor.shape() == tensors[0].shape(); });
-}
-
-// Cuts a tensor so that one round can stage `tiles` of its tiles as `dtype`.
-Tiling TilingOf(const Tensor& tensor, int64_t tiles, DType dtype) {
-  return {tensor.shape(), std::max<int64_t>(kStagingBytes / tiles / SizeOf(dtype), 1)};
 }
 
 std::vector<Tensor> TilesOf(std::span<const Tensor> tensors, const Tiling& tiling, int64_t i) {
@@ -78,10 +74,11 @@ class NcclCommunicator::NcclWork final : public Work::Pending {
   void Issue(const Collective& collective) {
     switch (call_.kind) {
       case kAllReduce:
-        return NcclCanReduce(call_.op, receives_[0].dtype()) ? AllReduce() : GatherAndReduce();
+        return NcclCanReduce(call_.op, receives_[0].dtype()) ? AllReduce(TravelDType(collective))
+                                                             : GatherAndReduce();
       case kReduceScatter:
         return HaveOneShape(sends_) && NcclCanReduce(call_.op, receives_[0].dtype())
-                   ? ReduceScatter()
+                   ? ReduceScatter(TravelDType(collective))
                    : Pairwise();
       case kBarrier:
         return Barrier();
@@ -109,6 +106,16 @@ class NcclCommunicator::NcclWork final : public Work::Pending {
     int peer;
     bool sends;
   };
+
+  // Cuts a tensor so that one round can stage `tiles` of its tiles as `dtype`. A call that is to go
+  // in one round does so unless it always needs staging, for a wider dtype or for weft's own sum.
+  Tiling TilingOf(const Tensor& tensor, int64_t tiles, DType dtype,
+                  bool adds_itself = false) const {
+    const bool whole = call_.in_one_call && dtype == tensor.dtype() && !adds_itself;
+    return {
+        tensor.shape(),
+        std::max<int64_t>(whole ? tensor.elements() : kStagingBytes / tiles / SizeOf(dtype), 1)};
+  }
 
   void BeginRound() {
     if (staging_.in_use() || epilogue_) Join();
@@ -139,8 +146,7 @@ class NcclCommunicator::NcclWork final : public Work::Pending {
     };
   }
 
-  void AllReduce() {
-    const DType dtype = Widened(sends_[0].dtype());
+  void AllReduce(DType dtype) {
     const Tiling tiling = TilingOf(sends_[0], 1, dtype);
     for (int64_t i = 0; i < tiling.count(); ++i) {
       BeginRound();
@@ -158,7 +164,7 @@ class NcclCommunicator::NcclWork final : public Work::Pending {
 
   void GatherAndReduce() {
     const DType dtype = sends_[0].dtype();
-    const Tiling tiling = TilingOf(sends_[0], call_.members() + 1, dtype);
+    const Tiling tiling = TilingOf(sends_[0], call_.members() + 1, dtype, /*adds_itself=*/true);
     for (int64_t i = 0; i < tiling.count(); ++i) {
       BeginRound();
       const Tensor in = staging_.Outgoing(tiling.Tile(sends_[0], i));
@@ -171,8 +177,7 @@ class NcclCommunicator::NcclWork final : public Work::Pending {
     }
   }
 
-  void ReduceScatter() {
-    const DType dtype = Widened(receives_[0].dtype());
+  void ReduceScatter(DType dtype) {
     const Tiling tiling = TilingOf(sends_[0], call_.members() + 1, dtype);
     for (int64_t i = 0; i < tiling.count(); ++i) {
       BeginRound();
@@ -230,7 +235,8 @@ class NcclCommunicator::NcclWork final : public Work::Pending {
   void Pairwise() {
     const auto tile_of = [&](std::span<const Tensor> tensors, int peer, int64_t i) {
       const Tensor& tensor = tensors[tensors.size() == 1 ? 0 : peer];
-      const Tiling tiling = TilingOf(tensor, 2 * call_.members(), tensor.dtype());
+      const Tiling tiling = TilingOf(tensor, 2 * call_.members(), tensor.dtype(),
+                                     /*adds_itself=*/call_.kind == kReduceScatter);
       return i < tiling.count() ? tiling.Tile(tensor, i) : Tensor();
     };
     const auto has_round = [&](int64_t i) {

@@ -1,9 +1,13 @@
 #include "weft/comm/nccl/nccl_rank.h"
 
+#include <thread>
+#include <vector>
+
 #include "weft/comm/host_barrier.h"
 #include "weft/comm/nccl/nccl_communicator.h"
 #include "weft/comm/rank_list.h"
 #include "weft/comm/stopwatch.h"
+#include "weft/kernels/cuda/graphs.h"
 
 namespace weft::internal {
 namespace {
@@ -32,6 +36,8 @@ std::unique_ptr<Communicator> NcclRank::MakeGroup(const NcclApi& api, std::span<
   } else {
     host.Receive(ranks[0], kIdTag).copy(id.bytes, sizeof id.bytes);
   }
+  // NCCL takes whichever GPU is current, and asking for a stream makes the device's GPU current.
+  device.native(Stream::kCommunication);
   NcclConfig config = {.blocking = 0};
   NcclComm& comm = comms_.emplace_back(nullptr);
   Check(api.CommInitRankConfig(&comm, static_cast<int>(ranks.size()), id, sequence.index, &config),
@@ -53,7 +59,9 @@ void NcclRank::Check(NcclResult result, NcclComm comm, std::string_view what) {
 
 Event NcclRank::Enqueue(NcclComm comm, const CollectiveCall& call,
                         absl::FunctionRef<NcclResult(CudaStream)> issue) {
-  AwaitAllBut(kMostCallsAhead);
+  // While a graph is captured nothing runs, and its events must not be queried.
+  const bool runs = !IsCapturing(*device_);
+  if (runs) AwaitAllBut(kMostCallsAhead);
   device_->WaitOn(Stream::kCommunication, device_->Record(Stream::kCompute));
   Check(api_->GroupStart(), comm, "ncclGroupStart");
   const NcclResult issued = issue(device_->native(Stream::kCommunication));
@@ -62,8 +70,9 @@ Event NcclRank::Enqueue(NcclComm comm, const CollectiveCall& call,
   // Until the call is no longer in progress, its kernel may not be in the stream, and an event
   // would come too early.
   AwaitReady(comm, [&] { return format_as(call); });
-  enqueued_.push_back({device_->Record(Stream::kCommunication), call});
-  return enqueued_.back().done;
+  Event done = device_->Record(Stream::kCommunication);
+  if (runs) enqueued_.push_back({done, call});
+  return done;
 }
 
 void NcclRank::AwaitReady(NcclComm comm, absl::FunctionRef<std::string()> what) {
@@ -116,6 +125,7 @@ void NcclRank::ForgetFinished() {
 // awaited.
 void NcclRank::Close() {
   AwaitAllBut(0);
+  if (!comms_.empty()) DropGraphs(*device_);
   for (NcclComm comm : comms_) Check(api_->CommFinalize(comm), comm, "ncclCommFinalize");
   for (NcclComm comm : comms_) AwaitReady(comm, [] { return "ncclCommFinalize"; });
   while (!comms_.empty()) {
@@ -125,11 +135,27 @@ void NcclRank::Close() {
   }
 }
 
+// An abort stops its own communicator's kernels, and then waits for the stream. A kernel of another
+// communicator may be stuck in front of them, so all aborts must begin before any of them waits.
+// The launch has failed already, so an error here would add nothing.
 void NcclRank::AbortAll() {
-  // The launch has failed already, so an error here would add nothing.
+  if (comms_.empty()) return;
+  DropGraphs(*device_);
+  int version = 0;
+  api_->GetVersion(&version);
+  const bool grouped = version >= kNcclWithGroupedAbort;
+  std::vector<std::jthread> threads;
+  if (grouped) api_->GroupStart();
   for (NcclComm comm : comms_) {
-    if (comm != nullptr) api_->CommAbort(comm);
+    if (comm == nullptr) continue;
+    if (grouped) {
+      api_->CommAbort(comm);
+    } else {
+      threads.emplace_back(api_->CommAbort, comm);
+    }
   }
+  if (grouped) api_->GroupEnd();
+  threads.clear();
   comms_.clear();
   enqueued_.clear();
 }

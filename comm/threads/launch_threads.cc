@@ -13,6 +13,7 @@
 #include "weft/comm/threads/shared_collective_checker.h"
 #include "weft/comm/threads/thread_communicator.h"
 #include "weft/comm/threads/thread_host_channel.h"
+#include "weft/kernels/cuda/graphs.h"
 #include "weft/kernels/cuda/peer_access.h"
 #include "weft/kernels/cuda_device.h"
 
@@ -103,8 +104,11 @@ class ThreadBackend final : public Backend {
       // Within one process NCCL may use a peer's tensors directly, and the peer access that it
       // turns on does not cover memory pools. Here rank r has GPU r.
       for (int peer : ranks) OfferMemory(device, peer);
-      return nccl_.MakeGroup(LoadNccl(), ranks, device);
+      return nccl_.MakeGroup(shared_.fake_nccl != nullptr ? shared_.fake_nccl->api : LoadNccl(),
+                             ranks, device);
     }
+    // The hosts of these ranks meet in every collective, which a graph could not replay.
+    ForbidGraphs(device);
     const bool strict = shared_.options.strict;
     if (strict) AwaitMembers(host(), ranks, rank_);
     const std::lock_guard lock(shared_.mutex);
@@ -129,7 +133,8 @@ class ThreadBackend final : public Backend {
 
  private:
   bool UsesFakeNccl(DeviceKind kind) const {
-    return shared_.fake_nccl != nullptr && kind == DeviceKind::kCpu;
+    return shared_.fake_nccl != nullptr && shared_.fake_nccl->add_streams &&
+           kind == DeviceKind::kCpu;
   }
 
   ThreadLaunchState& shared_;
@@ -158,7 +163,7 @@ void LaunchThreads(const LaunchOptions& options, const std::function<void(World&
   if (ranks > kMaxThreadRanks) {
     Fail("cannot run {} ranks as threads; the limit is {}", ranks, kMaxThreadRanks);
   }
-  if (options.cuda_stream != nullptr && ranks > 1) {
+  if (options.cuda_stream && ranks > 1) {
     Fail("a CUDA stream of the caller's serves one rank, not {} threads", ranks);
   }
   ThreadLaunchState shared(options, fake_nccl, ranks, CoresPerRank(ranks, ranks));

@@ -9,10 +9,11 @@ namespace weft::internal {
 class ThreadCoordinator;
 struct NcclApi;
 
-// Lets tests run the NCCL back end on CPU tensors.
+// Lets tests run the NCCL back end with no GPU.
 struct FakeNccl {
   const NcclApi& api;
-  // Gives a rank's CPU device streams and events. It is called on the rank's thread.
+  // Gives a rank's CPU device streams and events. It is called on the rank's thread. If it is
+  // not set, the fake serves the CUDA device and not the CPU.
   std::function<std::shared_ptr<Device>(std::shared_ptr<Device>, ThreadCoordinator&, int rank)>
       add_streams;
 };

@@ -13,7 +13,7 @@
 
 namespace weft::internal {
 
-class BackwardPass::State {
+class BackwardPass::State final : GradientSums {
  public:
   State(std::span<const DTensor> roots, std::span<const DTensor> grads) {
     for (size_t i = 0; i < roots.size(); ++i) {
@@ -51,6 +51,7 @@ class BackwardPass::State {
     int awaited = 0;  // Edges that have yet to bring it a gradient.
     bool active = false;
     bool hooks_ran = false;
+    bool bypassed = false;  // Whether a gradient may have gone past it, into a leaf's sum.
   };
 
   struct RunsLater {
@@ -95,6 +96,7 @@ class BackwardPass::State {
     if (context_ == nullptr) return;
     const ScopedValue<bool> no_grad(context_->grad_enabled, false);
     const ScopedValue<bool> in_backward(context_->in_backward, true);
+    const ScopedValue<GradientSums*> sums(context_->gradient_sums, this);
     for (Task* task : order_) {
       if (task->active && task->node != nullptr && task->awaited == 0) ready_.push(task);
     }
@@ -126,9 +128,26 @@ class BackwardPass::State {
 
   static void RunLeaf(Task& task) {
     const std::shared_ptr<Node> node = std::move(task.node);
-    if (!task.grads[0].defined() || node->frozen) return;
-    AccumulateGrad(node->grad, std::move(task.grads[0]));
+    if ((!task.grads[0].defined() && !task.bypassed) || node->frozen) return;
+    if (task.grads[0].defined()) AccumulateGrad(node->grad, std::move(task.grads[0]));
     if (node->on_accumulated) node->on_accumulated();
+  }
+
+  DTensor* Find(int input) override {
+    Task& next = *running_->inputs[input];
+    const int output = running_->node->inputs[input].output;
+    if (next.grads[output].defined()) return &next.grads[output];
+    const auto& behind = next.node->leaves_behind;
+    const Node* const leaf = next.node->is_leaf() ? next.node.get()
+                             : behind.empty()     ? nullptr
+                                                  : behind[output].get();
+    const auto found = tasks_.find(leaf);
+    if (found == tasks_.end() || !found->second.active || leaf->frozen || !leaf->grad.defined() ||
+        !leaf->hooks.empty() || !next.node->hooks.empty()) {
+      return nullptr;
+    }
+    next.bypassed = found->second.bypassed = true;
+    return &found->second.node->grad;
   }
 
   static bool AddToSum(const Task& task) {
@@ -148,9 +167,10 @@ class BackwardPass::State {
       last_call &= input == nullptr || input->active;
     }
     std::vector<DTensor> results;
-    if (std::any_of(task.grads.begin(), task.grads.end(),
-                    [](const DTensor& grad) { return grad.defined(); })) {
+    if (task.bypassed || std::any_of(task.grads.begin(), task.grads.end(),
+                                     [](const DTensor& grad) { return grad.defined(); })) {
       if (node->backward == nullptr) Fail("backward: another pass has freed this {}", node->name);
+      running_ = &task;
       if (!AddToSum(task)) results = node->backward(wanted, task.grads);
     }
     if (last_call) {
@@ -170,6 +190,7 @@ class BackwardPass::State {
   }
 
   Context* context_ = nullptr;
+  Task* running_ = nullptr;
   absl::node_hash_map<const Node*, Task> tasks_;
   std::vector<Task*> order_;  // By creation, so inputs come before their users.
   std::priority_queue<Task*, std::vector<Task*>, RunsLater> ready_;

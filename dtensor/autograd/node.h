@@ -40,6 +40,9 @@ class Node {
   // node has given that input a gradient already, this may add to it in place of `backward`, and
   // says whether it did. All ranks must decide alike.
   std::function<bool(DTensor& sum, const DTensor& grad)> add_to_sum;
+  // For each output, this may name the leaf that its gradient reaches with no change but a cast.
+  // The node must then also run if it is given no gradient at all.
+  std::vector<std::shared_ptr<Node>> leaves_behind;
   bool has_run = false;
   bool reusable = false;  // It saves nothing, so separate passes may all run through it.
   std::list<Hook> hooks;  // A list, since a hook may add another.

@@ -58,6 +58,10 @@ LayerNorm::LayerNorm(int64_t width, double epsilon)
       bias_(AddParameter("bias", {width}, Init::Constant(0))) {}
 
 Module::Tensors LayerNorm::Forward(const Tensors& inputs) {
+  if (inputs.size() == 2) {
+    const NormedSum both = AddLayerNorm(inputs[0], inputs[1], *weight_, *bias_, epsilon_);
+    return {both.normed, both.sum};
+  }
   return {weft::LayerNorm(Only(inputs), *weight_, *bias_, epsilon_)};
 }
 
@@ -65,6 +69,10 @@ RmsNorm::RmsNorm(int64_t width, double epsilon)
     : epsilon_(epsilon), weight_(AddParameter("weight", {width}, Init::Constant(1))) {}
 
 Module::Tensors RmsNorm::Forward(const Tensors& inputs) {
+  if (inputs.size() == 2) {
+    const NormedSum both = AddRmsNorm(inputs[0], inputs[1], *weight_, epsilon_);
+    return {both.normed, both.sum};
+  }
   return {weft::RmsNorm(Only(inputs), *weight_, epsilon_)};
 }
 

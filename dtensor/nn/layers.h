@@ -57,7 +57,7 @@ class Embedding : public Module {
   Parameter& weight_;
 };
 
-// Over the last dim.
+// Normalises the last dim. Given two inputs, it returns the norm of their sum, and the sum.
 class LayerNorm : public Module {
  public:
   explicit LayerNorm(int64_t width, double epsilon = 1e-5);
@@ -71,7 +71,7 @@ class LayerNorm : public Module {
   Parameter& bias_;
 };
 
-// Over the last dim.
+// Normalises the last dim. Given two inputs, it returns the norm of their sum, and the sum.
 class RmsNorm : public Module {
  public:
   explicit RmsNorm(int64_t width, double epsilon = 1e-6);

@@ -3,9 +3,11 @@
 #include <bit>
 
 #include "weft/base/error.h"
+#include "weft/dtensor/context.h"
 #include "weft/dtensor/op.h"
 #include "weft/dtensor/ops/reductions.h"
 #include "weft/dtensor/ops/shard_statistics.h"
+#include "weft/kernels/builtin/binary.h"
 #include "weft/kernels/builtin/copy.h"
 #include "weft/kernels/builtin/matmul.h"
 
@@ -82,6 +84,56 @@ Tensor AsMatrices(const Tensor& tensor, Term has, Term batch, Term rows, Term co
   return Reordered(tensor, has, batch + rows + columns).Reshape(shape);
 }
 
+// Computes a product of shards whose factors are `a`, `b` and `out`.
+struct LocalProduct {
+  Term a, b, out;
+
+  // With `adds`, the product is added to `result`, and there is no bias.
+  void Run(Device& device, const Tensor& x, const Tensor& y, const Tensor& bias,
+           const Tensor& result, bool adds) const {
+    if (x.ndim() == 2 && y.ndim() == 2 && result.ndim() == 2 && a[0] == out[0] && a[1] == b[0] &&
+        b[1] == out[1]) {
+      return device.Run(kernels::Matmul{x, y, bias, result, adds});
+    }
+    const Term batch = out.Filter(a, true).Filter(b, true), inner = a.Filter(out, false);
+    const Term rows = out.Filter(b, false), columns = out.Filter(a, false);
+    const Term plain = batch + rows + columns;
+    if (out != plain && out == batch + columns + rows) {
+      return device.Run(kernels::Matmul{AsMatrices(y, b, batch, columns, inner),
+                                        AsMatrices(x, a, batch, inner, rows),
+                                        {},
+                                        AsMatrices(result, out, batch, columns, rows),
+                                        adds});
+    }
+    const Tensor ordered = Reordered(result, out, plain);
+    const Tensor product =
+        out == plain ? result : Tensor::Empty(device, ordered.shape(), result.dtype());
+    device.Run(kernels::Matmul{
+        AsMatrices(x, a, batch, rows, inner), AsMatrices(y, b, batch, inner, columns), bias,
+        AsMatrices(product, plain, batch, rows, columns), adds && out == plain});
+    if (out == plain) return;
+    if (adds)
+      return device.Run(kernels::Binary{kernels::BinaryFn::kAdd, ordered, product, ordered});
+    device.Run(kernels::Copy{product, ordered});
+  }
+};
+
+// Adds the product of its last two inputs to its first, which may be f32 where they are bf16.
+struct AddProductOp {
+  static constexpr std::string_view kName = "add_product";
+  Term a, b, out;
+
+  Rule MakeRule(Specs) const {
+    Rule rule({out.str(), a.str(), b.str()}, {out.str()});
+    return rule.Reduces(a.Filter(out, false).str()).Linear({1}).Linear({2}).Addend(0);
+  }
+
+  void Run(const Shards& s) const {
+    if (!s.in_place()) s.device().Run(kernels::Copy{s.in(0), s.out()});
+    LocalProduct{a, b, out}.Run(s.device(), s.in(1), s.in(2), {}, s.out(), /*adds=*/true);
+  }
+};
+
 // Its gradients are products too, so this one op serves matmul, linear and einsum both ways.
 struct ContractOp {
   static constexpr int kNarrowInputs = 2;
@@ -115,43 +167,40 @@ struct ContractOp {
 
   void Run(const Shards& shards) const {
     static const Tensor kNoBias;
-    if (shards.input_count() == 2) return Multiply(shards, kNoBias);
-    Multiply(shards, shards.in(2).Reshape({shards.in(2).elements()}).Contiguous());
-  }
-
-  void Multiply(const Shards& shards, const Tensor& bias) const {
-    const Tensor &x = shards.in(0), &y = shards.in(1), &result = shards.out();
-    Device& device = shards.device();
-    if (x.ndim() == 2 && y.ndim() == 2 && result.ndim() == 2 && a[0] == out[0] && a[1] == b[0] &&
-        b[1] == out[1]) {
-      return device.Run(kernels::Matmul{x, y, bias, result});
-    }
-    const Term batch = out.Filter(a, true).Filter(b, true), inner = a.Filter(out, false);
-    const Term rows = out.Filter(b, false), columns = out.Filter(a, false);
-    const Term plain = batch + rows + columns;
-    if (out != plain && out == batch + columns + rows) {
-      return device.Run(kernels::Matmul{AsMatrices(y, b, batch, columns, inner),
-                                        AsMatrices(x, a, batch, inner, rows),
-                                        {},
-                                        AsMatrices(result, out, batch, columns, rows)});
-    }
-    const Tensor ordered = Reordered(result, out, plain);
-    const Tensor product =
-        out == plain ? result : Tensor::Empty(shards.device(), ordered.shape(), result.dtype());
-    device.Run(kernels::Matmul{AsMatrices(x, a, batch, rows, inner),
-                               AsMatrices(y, b, batch, inner, columns), bias,
-                               AsMatrices(product, plain, batch, rows, columns)});
-    if (out != plain) device.Run(kernels::Copy{product, ordered});
+    const auto multiply = [&](const Tensor& bias) {
+      LocalProduct{a, b, out}.Run(shards.device(), shards.in(0), shards.in(1), bias, shards.out(),
+                                  /*adds=*/false);
+    };
+    if (shards.input_count() == 2) return multiply(kNoBias);
+    multiply(shards.in(2).Reshape({shards.in(2).elements()}).Contiguous());
   }
 
   Saves saves() const { return Saves::Input(0) | Saves::Input(1); }
 
   DTensors Grad(const GradCall& call) const {
     DTensors grads(call.input_count());
-    if (call.wanted(0)) grads[0] = Apply(ContractOp{caller, out, b, a}, call.dy(), call.in(1));
-    if (call.wanted(1)) grads[1] = Apply(ContractOp{caller, a, out, b}, call.in(0), call.dy());
+    if (call.wanted(0))
+      grads[0] = ContractOp{caller, out, b, a}.AsGradient(0, call.dy(), call.in(1));
+    if (call.wanted(1))
+      grads[1] = ContractOp{caller, a, out, b}.AsGradient(1, call.in(0), call.dy());
     if (call.wanted(2)) grads[2] = SumTo(call.dy(), call.in_spec(2).shape());
     return grads;
+  }
+
+  // Returns this product of x and y, unless it can be added to the sum of that input's gradients
+  // with no traffic. An f16 product cannot, because its parts are summed in f32.
+  DTensor AsGradient(int input, const DTensor& x, const DTensor& y) const {
+    GradientSums* const sums = Context::Of(x).gradient_sums;
+    DTensor* const sum = sums != nullptr && x.dtype() != DType::kF16 ? sums->Find(input) : nullptr;
+    if (sum != nullptr && (sum->dtype() == x.dtype() || sum->dtype() == Widened(x.dtype()))) {
+      const AddProductOp add = {a, b, out};
+      const std::array<const DTensor*, 3> inputs = {sum, &x, &y};
+      if (IsLocalUpdate(OpRef(add), inputs)) {
+        ApplyInPlace(add, *sum, x, y);
+        return {};
+      }
+    }
+    return Apply(*this, x, y);
   }
 };
 

@@ -11,7 +11,6 @@
 #include "weft/dtensor/ops/elementwise.h"
 #include "weft/dtensor/ops/pointwise.h"
 #include "weft/dtensor/ops/shape_ops.h"
-#include "weft/dtensor/plan/propagation.h"
 #include "weft/kernels/builtin/copy.h"
 #include "weft/kernels/builtin/indexing.h"
 
@@ -142,9 +141,8 @@ DTensors PickOp::Grad(const GradCall& call) const {
 
 // Does nothing, and returns false, if that would take traffic or change the layout of `sum`.
 bool TryAddAt(const AddAtOp& op, DTensor& sum, const DTensor& index, const DTensor& values) {
-  const std::array specs = {sum.spec(), index.spec(), values.spec()};
-  const internal::OpPlan plan = internal::Propagate(op.MakeRule(specs), specs);
-  if (plan.bytes_received > 0 || plan.outputs[0] != sum.spec()) return false;
+  const std::array<const DTensor*, 3> inputs = {&sum, &index, &values};
+  if (!internal::IsLocalUpdate(internal::OpRef(op), inputs)) return false;
   ApplyInPlace(op, sum, index, values);
   return true;
 }

@@ -5,7 +5,6 @@
 #include "weft/dtensor/ops/ops.h"
 #include "weft/dtensor/ops/pointwise.h"
 #include "weft/dtensor/ops/row_statistics.h"
-#include "weft/kernels/builtin/binary.h"
 #include "weft/kernels/builtin/cross_entropy.h"
 #include "weft/kernels/builtin/indexing.h"
 #include "weft/kernels/builtin/reduce.h"
@@ -25,16 +24,7 @@ struct LogitFactors {
   std::string rows, all;
 };
 
-// Writes each row's logit of its target, or 0 where another rank holds that class.
-void PickTargets(const Shards& s, const Tensor& out) {
-  const Tensor logits = AsRows(s.in(0));
-  const Shape each = {logits.size(0), 1, 1};
-  const kernels::IndexRange range = {s.in_box(0).offset.back(), s.in_spec(0).shape().back(),
-                                     "cross_entropy"};
-  s.device().Run(kernels::Gather{logits.Reshape(each.With(1, logits.size(1))),
-                                 s.in(1).Contiguous().Reshape(each), range, out.Reshape(each)});
-}
-
+// Returns each row's logit of its target, or 0 where another rank holds that class.
 struct TargetLogitOp {
   static constexpr std::string_view kName = "cross_entropy";
 
@@ -42,7 +32,15 @@ struct TargetLogitOp {
     const LogitFactors f(in[0]);
     return Rule({f.all, f.rows}, {f.rows}).Reduces("V");
   }
-  void Run(const Shards& s) const { PickTargets(s, s.out()); }
+  void Run(const Shards& s) const {
+    const Tensor logits = AsRows(s.in(0));
+    const Shape each = {logits.size(0), 1, 1};
+    const kernels::IndexRange range = {s.in_box(0).offset.back(), s.in_spec(0).shape().back(),
+                                       "cross_entropy"};
+    s.device().Run(kernels::Gather{logits.Reshape(each.With(1, logits.size(1))),
+                                   s.in(1).Contiguous().Reshape(each), range,
+                                   s.out().Reshape(each)});
+  }
 };
 
 // Its inputs are the logits, their log-sum-exp, the targets and the rows' gradients.
@@ -75,18 +73,22 @@ struct RowLossOp {
   }
 
   void Run(const Shards& s) const {
-    const Tensor logits = AsRows(s.in(0));
-    s.device().Run(kernels::Reduce{kernels::ReduceFn::kLogSumExp,
-                                   logits.Reshape(logits.shape().Then({1})), 1,
-                                   s.out(1).Reshape({logits.size(0), 1})});
-    const Tensor picked = Tensor::Empty(s.device(), s.out().shape(), logits.dtype());
-    PickTargets(s, picked);
-    s.device().Run(
-        kernels::Binary{kernels::BinaryFn::kSub, s.out(1), picked.Cast(s.out().dtype()), s.out()});
+    s.device().Run(kernels::CrossEntropy{AsRows(s.in(0)), AsVector(s.in(1)), AsVector(s.out(0)),
+                                         AsVector(s.out(1))});
   }
 
+  // Each shard's log-sum-exp is taken from the logits as they are, so they need no wider copy.
   DTensors Decompose(Inputs in, Specs out) const {
-    const DTensor total = Settled(LogSumExp(Cast(in[0], out[0].dtype()), {-1}));
+    const DTensor& logits = in[0];
+    const DTensor parts =
+        internal::PlacesPerShard(logits, internal::Only(logits.ndim() - 1), 1, out[0].dtype());
+    if (logits.has_local()) {
+      const Tensor rows = AsRows(logits.local());
+      rows.device().Run(kernels::Reduce{kernels::ReduceFn::kLogSumExp,
+                                        rows.Reshape(rows.shape().Then({1})), 1,
+                                        parts.local().Reshape({rows.size(0), 1})});
+    }
+    const DTensor total = Settled(LogSumExp(parts, {-1}));
     return {total - Cast(Settled(Apply(TargetLogitOp{}, in[0], in[1])), out[0].dtype()), total};
   }
 

@@ -16,6 +16,20 @@ DTensor LayerNorm(const DTensor& x, const DTensor& weight = {}, const DTensor& b
                   double epsilon = 1e-5, int dims = 1);
 DTensor RmsNorm(const DTensor& x, const DTensor& weight = {}, double epsilon = 1e-6, int dims = 1);
 
+// These add a residual of the same shape and dtype to x, and normalise the sum over its last dim,
+// in one pass.
+struct NormedSum {
+  DTensor normed, sum;
+};
+NormedSum AddLayerNorm(const DTensor& x, const DTensor& residual, const DTensor& weight = {},
+                       const DTensor& bias = {}, double epsilon = 1e-5);
+NormedSum AddRmsNorm(const DTensor& x, const DTensor& residual, const DTensor& weight = {},
+                     double epsilon = 1e-6);
+
+// Computes Silu(gate) * up in one pass, and keeps only its inputs for backward. They must have the
+// same shape and dtype.
+DTensor SwiGlu(const DTensor& gate, const DTensor& up);
+
 // Zeroes elements with probability p and divides the others by 1 - p. The mask does not depend on
 // the mesh, and is not stored.
 DTensor Dropout(const DTensor& x, double p);
@@ -47,14 +61,38 @@ DTensor RotaryFrequencies(World& world, const DeviceMesh& mesh, int64_t dim, dou
 // plus `first_position`, times frequencies[i]. The frequencies get no gradient.
 DTensor Rotary(const DTensor& x, const DTensor& frequencies, int64_t first_position = 0,
                int position_dim = 1);
+// This form takes the positions as integers, which broadcast to x's dims up to `position_dim`.
+DTensor Rotary(const DTensor& x, const DTensor& frequencies, const DTensor& positions,
+               int position_dim = 1);
 
+// Keys are numbered from 0, and each query has a position among them. A query sees a key only if
+// every option here lets it. One that sees no key gives zeros, and passes no gradient back.
 struct AttentionOptions {
-  // Query i sees keys 0 to first_query + i. Later keys are not read, so they may be a cache's
-  // unused end; `first_query` is no part of the plan's key.
+  // A causal query sees no key after its position. Such keys may be a cache's unused end.
   bool causal = false;
+  // Query i has the position first_query + i. This is no part of the plan's key.
   int64_t first_query = 0;
   double dropout = 0;
-  std::optional<double> scale;  // By default 1 / sqrt(dim).
+  std::optional<double> scale;  // The default is 1 / sqrt(dim).
+  // If this is not 0, a query sees only the keys less than `window` positions away from it.
+  int64_t window = 0;
+
+  // The next three are optional tensors of integers. Their batch dim may have size 1.
+  //
+  // The queries' positions, as [batch, queries]. They replace first_query + i, which then only
+  // tells a dry run how much work to expect.
+  DTensor positions;
+  // How many of its first keys each row has, as [batch]. The rest are padding.
+  DTensor lengths;
+  // An id for each key, as [batch, keys]. Each run of equal ids is a document, and a query sees
+  // only the document that its position lies in.
+  DTensor documents;
+
+  // This optional tensor is for any other mask, as PyTorch's attn_mask is. If it is bool, false
+  // hides a key. If it holds floats, they are added to the scaled scores, and get a gradient. It
+  // broadcasts to [batch, queries, kv_heads, group, keys] in Attention, and to [batch, heads,
+  // queries, keys] in ScaledDotProductAttention. Keys that only this hides still cost time.
+  DTensor mask;
 };
 
 // Grouped-query attention, in memory linear in the sequence. The query and the result are

@@ -78,6 +78,11 @@ std::vector<Tensor> RowsOf(const Tensor& rows) {
 
 }  // namespace
 
+DType GradientSumDType(const Context& context, DType dtype) {
+  const bool narrow = context.narrow_sums && (dtype == DType::kF32 || dtype == DType::kBF16);
+  return narrow ? DType::kBF16 : Widened(dtype);
+}
+
 BucketedReshard::BucketedReshard(std::vector<Move> moves) {
   for (Move& move : moves) {
     Item& item = items_.emplace_back(Item{move.to});
@@ -190,7 +195,7 @@ void BucketedReshard::PackAndStart(Bucket& bucket) {
   }
   CopyPairs(device, std::move(pairs));
   if (converts_after) CopyPairs(device, {{packed, sent}});
-  routed.Issue(RowsOf(sent), RowsOf(bucket.received), &bucket.work);
+  routed.Issue(RowsOf(sent), RowsOf(bucket.received), /*in_a_row=*/true, &bucket.work);
 }
 
 // The results of an all-reduce stay in the buffer. The others get memory of their own, so that each

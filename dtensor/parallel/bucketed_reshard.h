@@ -9,6 +9,9 @@ namespace weft::internal {
 
 class RoutedStep;
 
+// Returns the dtype in which the parts of a gradient of `dtype` are summed over ranks.
+DType GradientSumDType(const Context& context, DType dtype);
+
 // Changes the layouts and dtypes of several tensors, with the traffic in the background. Every move
 // of a parameter or a gradient between its layouts goes through this class.
 //

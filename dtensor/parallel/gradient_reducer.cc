@@ -125,7 +125,8 @@ BucketedReshard::Move GradientReducer::TakeGradient(Member& member) {
     if (placements[axis].is_replicate()) placements[axis] = Partial();
   }
   if (placements != taken.placements()) taken = Reshard(taken, taken.spec().With(placements));
-  return {taken, taken.spec().has_partial() ? stored.With(Widened(stored.dtype())) : stored};
+  if (!taken.spec().has_partial()) return {taken, stored};
+  return {taken, stored.With(GradientSumDType(Context::Of(taken), stored.dtype()))};
 }
 
 // Marks each of these members, which share a mesh, as used if any rank along the batch axes used

@@ -15,7 +15,7 @@ namespace weft::internal {
 // of its stored parameter, in buckets. DataParallel, pipelines, optimizers and clipping all use it.
 //
 // Buckets follow the parameters from last to first and start in that order, whatever order the
-// gradients come in. 16-bit gradients are added in f32.
+// gradients come in. GradientSumDType says what they are added in.
 class GradientReducer {
  public:
   static constexpr int64_t kDefaultBucketBytes = int64_t{25} << 20;

@@ -19,14 +19,19 @@ namespace {
 
 // Returns the spec that a gradient moves to when it leaves a call. It is split where the gradient
 // layout is, and stays Partial on the other axes.
-Spec ScatteredSpec(const Spec& grad, const Spec& layout) {
+Spec ScatteredSpec(const DTensor& gradient, const Spec& layout) {
+  const Spec& grad = gradient.spec();
   Placements placements = layout.placements();
   for (int axis = 0; axis < layout.mesh().ndim(); ++axis) {
     if (placements[axis].is_replicate()) placements[axis] = grad.placement(axis);
   }
   // The parts of a sum may overflow f16 although the sum does not.
-  const bool widen = layout.dtype() == DType::kF16 && grad.has_partial();
-  return layout.With(std::move(placements)).With(widen ? DType::kF32 : layout.dtype());
+  if (layout.dtype() == DType::kF16 && grad.has_partial()) {
+    return layout.With(std::move(placements)).With(DType::kF32);
+  }
+  const bool narrow = placements != grad.placements() && grad.has_partial() &&
+                      GradientSumDType(Context::Of(gradient), layout.dtype()) == DType::kBF16;
+  return layout.With(std::move(placements)).With(narrow ? DType::kBF16 : layout.dtype());
 }
 
 // Passes a module's write to its copy of a parameter on to the tensor that was copied.
@@ -119,10 +124,13 @@ class ParameterGatherer::UnitCall : public std::enable_shared_from_this<UnitCall
     if (trained_.empty()) return;
     std::vector<DTensor> outputs;
     std::vector<Spec> layouts;
+    std::vector<std::shared_ptr<Node>> leaves;
     for (const size_t slot : trained_) {
       outputs.push_back(sources[slot].copy.tensor);
       const Edge& edge = StateOf(sources[slot].copy.source).edge;
       layouts.push_back(edge.node->outputs[edge.output]);
+      const bool only_cast = layouts.back().placements() == outputs.back().placements();
+      leaves.push_back(only_cast && edge.node->is_leaf() ? edge.node : nullptr);
     }
     Record("scatter_gradients", {&token_, 1}, outputs,
            [call = weak_from_this(), layouts, scatter = scatter_, token_grad = token_.Detach()](
@@ -131,14 +139,14 @@ class ParameterGatherer::UnitCall : public std::enable_shared_from_this<UnitCall
              std::vector<BucketedReshard::Move> moves;
              for (size_t i = 0; i < grads.size(); ++i) {
                // A parameter that nothing used has no gradient.
-               moves.push_back({grads[i], grads[i].defined()
-                                              ? ScatteredSpec(grads[i].spec(), layouts[i])
-                                              : layouts[i]});
+               moves.push_back({grads[i], grads[i].defined() ? ScatteredSpec(grads[i], layouts[i])
+                                                             : layouts[i]});
              }
              scatter->emplace(std::move(moves));
              return std::vector{token_grad};
            });
     StateOf(outputs[0]).edge.node->reusable = true;
+    StateOf(outputs[0]).edge.node->leaves_behind = std::move(leaves);
     token_ = {};
   }
 
@@ -180,7 +188,10 @@ class ParameterGatherer::UnitCall : public std::enable_shared_from_this<UnitCall
              std::vector<DTensor> grads;
              if (*scatter) grads = std::exchange(*scatter, {})->Wait();
              for (size_t i = 0; i < grads.size(); ++i) {
-               if (grads[i].defined()) grads[i] = Narrowed(grads[i], dtypes[i]);
+               if (!grads[i].defined()) continue;
+               // Widening loses nothing, so a sum that is still pending stays so.
+               const bool widens = SizeOf(dtypes[i]) > SizeOf(grads[i].dtype());
+               grads[i] = widens ? CastShard(grads[i], dtypes[i]) : Narrowed(grads[i], dtypes[i]);
              }
              return grads;
            });

@@ -57,8 +57,7 @@ struct Backward {
   WEFT_INLINE int LoadRows(const Group& group, const Memory& t, int64_t head, int64_t first) const {
     const auto m = static_cast<int>(Least(p.rows - first, p.row_tile));
     p.LoadRows(group, head, first, m, t.info, t.q);
-    ForEachCell(group, m, p.dim,
-                [&](int i, int d) { t.dout(i, d) = Widen(dout[t.info[i].number * p.dim + d]); });
+    p.LoadVectors(group, m, [&](int i) { return dout + t.info[i].number * p.dim; }, t.dout);
     return m;
   }
 
@@ -66,17 +65,18 @@ struct Backward {
   template <typename Group>
   WEFT_INLINE void Differentiate(const Group& group, const Memory& t, int m, int n,
                                  int64_t first) const {
-    Multiply(group, m, n, p.dim, t.q, t.k.Transposed(), SkipNone{},
-             [&](int i, int j, W dot) { t.weights(i, j) = dot; });
-    Multiply(group, m, n, p.dim, t.dout, t.v.Transposed(), SkipNone{},
-             [&](int i, int j, W dot) { t.dscores(i, j) = dot; });
+    Multiply<2, 1>(group, m, n, p.dim, t.q, t.k.Transposed(), SkipNone{},
+                   [&](int i, int j, W dot) { t.weights(i, j) = dot; });
+    Multiply<2, 1>(group, m, n, p.dim, t.dout, t.v.Transposed(), SkipNone{},
+                   [&](int i, int j, W dot) { t.dscores(i, j) = dot; });
     ForEachCell(group, m, n, [&](int i, int j) {
       const Row<W>& row = t.info[i];
-      if (!row.visible.Contains(first + j)) {
+      const W score = p.Score(row, first + j, t.weights(i, j));
+      if (score == Lowest<W>()) {
         t.weights(i, j) = t.dscores(i, j) = 0;
         return;
       }
-      const W probability = std::exp(t.weights(i, j) * p.scale - p.log_sum_exp[row.number]);
+      const W probability = p.Probability(row, score);
       const W kept = p.Kept(row, first + j);
       t.weights(i, j) = probability * kept;
       t.dscores(i, j) = probability * (t.dscores(i, j) * kept - means[row.number]) * p.scale;
@@ -106,8 +106,8 @@ struct QueryGradient {
       const auto n = static_cast<int>(Least(seen.end - first, p.key_tile));
       p.LoadKeys(group, head, first, n, t.k, t.v);
       b.Differentiate(group, t, m, n, first);
-      Multiply(group, m, p.dim, n, t.dscores, t.k, SkipZeros{},
-               [&](int i, int d, W dot) { sums(i, d) += dot; });
+      Multiply<4, 2>(group, m, p.dim, n, t.dscores, t.k, SkipZeros{},
+                     [&](int i, int d, W dot) { sums(i, d) += dot; });
     }
     ForEachCell(group, m, p.dim, [&](int i, int d) {
       b.dquery[t.info[i].number * p.dim + d] = Round<T>(sums(i, d));
@@ -133,20 +133,18 @@ struct KeyGradient {
     const auto owned = static_cast<int>(Least(p.keys - first, p.key_tile));
     ForEachCell(group, owned, p.dim, [&](int j, int d) { dk(j, d) = dv(j, d) = 0; });
 
-    const KeyRange seen = p.KeysOfRows(head, 0, p.rows);
-    if (first < seen.end && first + owned > seen.begin) {
-      const auto n = static_cast<int>(Least(seen.end - first, owned));
-      p.LoadKeys(group, head, first, n, t.k, t.v);
-      const int64_t blind = p.mask.FirstQueryReaching(head / p.kv_heads, first);
-      for (int64_t row = blind * p.group_size; row < p.rows; row += p.row_tile) {
-        if (p.KeysOfRows(head, row, 1).begin >= first + n) break;
-        const int m = b.LoadRows(group, t, head, row);
-        b.Differentiate(group, t, m, n, first);
-        Multiply(group, n, p.dim, m, t.dscores.Transposed(), t.q, SkipZeros{},
-                 [&](int j, int d, W dot) { dk(j, d) += dot; });
-        Multiply(group, n, p.dim, m, t.weights.Transposed(), t.dout, SkipZeros{},
-                 [&](int j, int d, W dot) { dv(j, d) += dot; });
-      }
+    bool loaded = false;
+    for (int64_t row = 0; row < p.rows; row += p.row_tile) {
+      const KeyRange seen = p.KeysOfRows(head, row, Least(p.rows - row, p.row_tile));
+      if (seen.Within({first, first + owned}).size() == 0) continue;
+      if (!loaded) p.LoadKeys(group, head, first, owned, t.k, t.v);
+      loaded = true;
+      const int m = b.LoadRows(group, t, head, row);
+      b.Differentiate(group, t, m, owned, first);
+      Multiply<4, 2>(group, owned, p.dim, m, t.dscores.Transposed(), t.q, SkipZeros{},
+                     [&](int j, int d, W dot) { dk(j, d) += dot; });
+      Multiply<4, 2>(group, owned, p.dim, m, t.weights.Transposed(), t.dout, SkipZeros{},
+                     [&](int j, int d, W dot) { dv(j, d) += dot; });
     }
     const int64_t start = (head / p.kv_heads * p.keys + first) * p.kv_heads + head % p.kv_heads;
     ForEachCell(group, owned, p.dim, [&](int j, int d) {
@@ -178,7 +176,7 @@ struct AttentionGrad {
   template <typename Loops>
   void Portable(Loops& loops) const {
     VisitFloat(tensors.query.dtype(), [&]<typename T>(T) {
-      const attention::Problem<T> p(args, tensors, /*gradient=*/true);
+      const attention::Problem<T> p(args, tensors, attention::Pass::kGradient);
       const auto means = loops.template Scratch<Wide<T>>(p.heads * p.rows);
       loops.Rows(p.heads * p.rows, p.dim,
                  attention::MeanGradient<T>{p.out, dout.data<T>(), means.get(), p.dim});
@@ -193,6 +191,14 @@ struct AttentionGrad {
 
   bool fast_on_cpu() const { return Attention{args, tensors}.fast_on_cpu(); }
   void RunOnCpu(Cpu& cpu) const;
+
+  static GpuBody gpu_body() { return GpuBody::kCudnn; }
+  bool fast_on_gpu() const { return attention::SuitsLibrary(args, tensors); }
+  template <typename Loops>
+  void RunOnGpu(Loops& loops) const {
+    const attention::Gradients gradients = {dout, dquery, dkey, dvalue};
+    if (!attention::RunInLibrary(loops, args, tensors, &gradients)) Portable(loops);
+  }
 };
 
 }  // namespace weft::kernels

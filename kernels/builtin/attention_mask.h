@@ -5,71 +5,85 @@
 
 namespace weft::kernels {
 
-// The keys from `begin` up to, but not including, `end`.
+// The keys from `begin` up to, but not including, `end`. It may be empty, but is never reversed.
 struct KeyRange {
   int64_t begin, end;
 
   WEFT_INLINE int64_t size() const { return end - begin; }
   WEFT_INLINE bool Contains(int64_t key) const { return key >= begin && key < end; }
+
+  // Returns the part of this range that is in `outer`. Even an empty result lies inside `outer`.
+  WEFT_INLINE KeyRange Within(KeyRange outer) const {
+    const int64_t first = begin < outer.begin ? outer.begin : Least(begin, outer.end);
+    return {first, end < first ? first : Least(end, outer.end)};
+  }
+  // Returns the smallest range that holds the keys of both.
+  WEFT_INLINE KeyRange Joined(KeyRange other) const {
+    if (size() == 0 || other.size() == 0) return size() == 0 ? other : *this;
+    return {Least(begin, other.begin), end > other.end ? end : other.end};
+  }
+
+  friend bool operator==(KeyRange, KeyRange) = default;
 };
 
 // Says which keys each query sees. VisibleKeys is the only code that knows the rules. Every body of
 // attention and of its gradient, and their cost, ask it, so a new kind of mask is added there.
 class AttentionMask {
  public:
-  AttentionMask(const AttentionArgs& args, const AttentionTensors& tensors)
-      : queries_(tensors.query.size(1)),
+  // `spans` may be null. It must be in memory that the mask's user can read.
+  AttentionMask(const AttentionArgs& args, const AttentionTensors& tensors, const QuerySpan* spans)
+      : spans_(spans),
+        queries_(tensors.query.size(1)),
         keys_(tensors.key.size(1)),
         first_query_(args.first_query),
         window_(args.window),
         causal_(args.causal) {}
+  AttentionMask(const AttentionArgs& args, const AttentionTensors& tensors)
+      : AttentionMask(args, tensors, tensors.spans.data<QuerySpan>()) {}
 
-  // Returns the keys that one query of one row of the batch sees. Callers rely on two things: the
-  // range may be empty but is never reversed, and neither of its ends falls as the query rises.
-  WEFT_INLINE KeyRange VisibleKeys(int64_t /*batch*/, int64_t query) const {
-    const int64_t position = first_query_ + query;
-    const int64_t begin = window_ > 0 ? position + 1 - window_ : 0;
-    const int64_t end = causal_ ? position + 1 : keys_;
-    return {Clamped(begin), Clamped(end)};
+  WEFT_INLINE QuerySpan SpanOf(int64_t batch, int64_t query) const {
+    if (spans_ == nullptr) return {first_query_ + query, 0, keys_};
+    return spans_[batch * queries_ + query];
   }
 
-  // Returns the smallest range that holds all the keys of `count` queries, starting at `first`.
+  // Returns the keys that one query of one row of the batch sees.
+  WEFT_INLINE KeyRange VisibleKeys(int64_t batch, int64_t query) const {
+    const QuerySpan span = SpanOf(batch, query);
+    KeyRange band = {0, keys_};
+    if (window_ > 0) band = {span.position + 1 - window_, span.position + window_};
+    if (causal_) band.end = span.position + 1;
+    return band.Within({span.first_key, span.end_key});
+  }
+
+  // Returns a range that holds all the keys of `count` queries, starting at `first`.
   WEFT_INLINE KeyRange KeysOfQueries(int64_t batch, int64_t first, int64_t count) const {
     if (count == 0) return {0, 0};
-    return {VisibleKeys(batch, first).begin, VisibleKeys(batch, first + count - 1).end};
-  }
-
-  // Returns the first query that sees `key` or a later one, or the number of queries if none does.
-  WEFT_INLINE int64_t FirstQueryReaching(int64_t batch, int64_t key) const {
-    int64_t low = 0;
-    for (int64_t high = queries_; low < high;) {
-      const int64_t middle = low + (high - low) / 2;
-      if (VisibleKeys(batch, middle).end > key) {
-        high = middle;
-      } else {
-        low = middle + 1;
-      }
+    // Without spans, neither end of the range falls as the query rises.
+    if (spans_ == nullptr) {
+      return {VisibleKeys(batch, first).begin, VisibleKeys(batch, first + count - 1).end};
     }
-    return low;
+    KeyRange all = {0, 0};
+    for (int64_t i = first; i < first + count; ++i) all = all.Joined(VisibleKeys(batch, i));
+    return all;
   }
 
-  // Counts the pairs of a query and a key that it sees, for `count` queries starting at `first`.
-  // Each end of the range moves by at most one key from a query to the next. So if an end has moved
-  // by none or by all of the steps, it moved evenly, and a dry run need not visit every query.
-  int64_t CountPairs(int64_t batch, int64_t first, int64_t count) const {
+  // Counts the pairs of a query and a key that it sees, for `count` queries of one row, starting at
+  // `first`. The mask must have no spans, so each end of the range moves by at most one key from a
+  // query to the next. If an end has moved by none or by all of the steps, it moved evenly, and a
+  // dry run need not visit every query.
+  int64_t CountPairs(int64_t first, int64_t count) const {
     if (count == 0) return 0;
-    const KeyRange low = VisibleKeys(batch, first), high = VisibleKeys(batch, first + count - 1);
+    const KeyRange low = VisibleKeys(0, first), high = VisibleKeys(0, first + count - 1);
     const auto is_even = [&](int64_t moved) { return moved == 0 || moved == count - 1; };
     if (is_even(high.begin - low.begin) && is_even(high.end - low.end)) {
       return (low.size() + high.size()) * count / 2;
     }
     const int64_t half = count / 2;
-    return CountPairs(batch, first, half) + CountPairs(batch, first + half, count - half);
+    return CountPairs(first, half) + CountPairs(first + half, count - half);
   }
 
  private:
-  WEFT_INLINE int64_t Clamped(int64_t key) const { return key < 0 ? 0 : Least(key, keys_); }
-
+  const QuerySpan* spans_;
   int64_t queries_, keys_, first_query_, window_;
   bool causal_;
 };

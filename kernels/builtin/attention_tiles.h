@@ -34,35 +34,34 @@ struct SkipZeros {
   }
 };
 
-// Calls store(i, j, (a b)[i, j]) for [m, k] times [k, n]. A thread takes 4 x 4 results, in columns
-// that are spread out so that neighbouring threads read neighbouring words. a[i, l] is left out if
-// skip(i, l, a[i, l]).
-template <typename Group, typename W, typename Skip, typename Store>
+// Calls store(i, j, (a b)[i, j]) for [m, k] times [k, n]. A thread takes kRows by kColumns results,
+// which callers choose so that a tile has work for a whole block. Its columns are spread out, so
+// that neighbouring threads read neighbouring words. a[i, l] is left out if skip(i, l, a[i, l]).
+template <int kRows, int kColumns, typename Group, typename W, typename Skip, typename Store>
 WEFT_INLINE void Multiply(const Group& group, int m, int n, int k, Matrix<W> a, Matrix<W> b,
                           const Skip& skip, const Store& store) {
-  constexpr int kSide = 4;
-  const int spread = CeilDiv(n, kSide);
-  group.ForEach(CeilDiv(m, kSide) * spread, [&](int block) {
-    const int top = block / spread * kSide;
+  const int spread = CeilDiv(n, kColumns);
+  group.ForEach(CeilDiv(m, kRows) * spread, [&](int block) {
+    const int top = block / spread * kRows;
     const int left = block % spread;
-    W sums[kSide][kSide] = {};
+    W sums[kRows][kColumns] = {};
     for (int l = 0; l < k; ++l) {
-      W right[kSide];
+      W right[kColumns];
       WEFT_UNROLL
-      for (int j = 0; j < kSide; ++j) right[j] = b(l, Least(left + j * spread, n - 1));
+      for (int j = 0; j < kColumns; ++j) right[j] = b(l, Least(left + j * spread, n - 1));
       WEFT_UNROLL
-      for (int i = 0; i < kSide; ++i) {
+      for (int i = 0; i < kRows; ++i) {
         const int row = Least(top + i, m - 1);
         const W factor = a(row, l);
         if (skip(row, l, factor)) continue;
         WEFT_UNROLL
-        for (int j = 0; j < kSide; ++j) sums[i][j] += factor * right[j];
+        for (int j = 0; j < kColumns; ++j) sums[i][j] += factor * right[j];
       }
     }
     WEFT_UNROLL
-    for (int i = 0; i < kSide; ++i) {
+    for (int i = 0; i < kRows; ++i) {
       WEFT_UNROLL
-      for (int j = 0; j < kSide; ++j) {
+      for (int j = 0; j < kColumns; ++j) {
         if (top + i < m && left + j * spread < n) store(top + i, left + j * spread, sums[i][j]);
       }
     }
@@ -80,6 +79,7 @@ WEFT_INLINE void ForEachCell(const Group& group, int m, int n, const Fn& fn) {
 template <typename W>
 struct Row {
   int64_t query;     // The offset of its query.
+  int64_t bias;      // The offset of its first key's bias.
   int64_t number;    // Its place in log_sum_exp.
   KeyRange visible;  // The keys that it sees.
   int64_t random;    // The position of its first key in the random stream.
@@ -103,17 +103,22 @@ struct Arena {
   }
 };
 
+// What a tile is shaped for. A split pass is a forward pass with few rows, as in decoding.
+enum class Pass : uint8_t { kForward, kSplit, kGradient };
+
 template <typename T>
 struct Problem {
   using W = Wide<T>;
 
-  // The most fast memory that a group asks for, unless a single row needs more.
-  static constexpr int64_t kTileBytes = 64 << 10;
+  // The most fast memory that a group asks for, unless a single row needs more. With heads
+  // of 128, tiles are then 32 by 32 forward, 32 by 16 backward, and 64 keys wide when split.
+  static constexpr int64_t kTileBytes = 88 << 10;
 
-  Problem(const AttentionArgs& args, const AttentionTensors& t, bool gradient)
+  Problem(const AttentionArgs& args, const AttentionTensors& t, Pass pass)
       : query(t.query.data<T>()),
         key(t.key.data<T>()),
         value(t.value.data<T>()),
+        bias(t.bias.data<W>()),
         out(t.out.data<T>()),
         log_sum_exp(t.log_sum_exp.data<W>()),
         queries(t.query.size(1)),
@@ -129,13 +134,14 @@ struct Problem {
         threshold(DropoutThreshold(args.dropout)),
         random_key(args.place.key),
         random_first(args.place.first),
-        row_tile(static_cast<int>(std::clamp<int64_t>(rows, 1, 32))),
-        key_tile(static_cast<int>(std::clamp<int64_t>(keys, 1, rows < 8 ? 128 : 64))) {
+        row_tile(static_cast<int>(std::clamp<int64_t>(rows, 1, pass == Pass::kSplit ? 8 : 32))),
+        key_tile(static_cast<int>(std::clamp<int64_t>(keys, 1, pass == Pass::kSplit ? 128 : 64))) {
     std::copy_n(t.query.strides().begin(), 4, query_strides);
     std::copy_n(t.key.strides().begin(), 3, key_strides);
     std::copy_n(t.value.strides().begin(), 3, value_strides);
     std::copy(args.place.strides.begin(), args.place.strides.end(), random_strides);
-    while (Bytes(gradient) > kTileBytes && row_tile * key_tile > 1) {
+    if (t.bias.defined()) std::copy_n(t.bias.strides().begin(), 4, bias_strides);
+    while (Bytes(pass == Pass::kGradient) > kTileBytes && row_tile * key_tile > 1) {
       int& larger = key_tile >= row_tile ? key_tile : row_tile;
       larger = CeilDiv(larger, 2);
     }
@@ -156,37 +162,71 @@ struct Problem {
     return mask.KeysOfQueries(head / kv_heads, first_query, last_query - first_query + 1);
   }
 
+  // Describes one row of a head.
+  WEFT_INLINE Row<W> RowAt(int64_t head, int64_t index) const {
+    const int64_t at[] = {head / kv_heads, index / group_size, head % kv_heads, index % group_size};
+    const int64_t number = ((at[0] * queries + at[1]) * kv_heads + at[2]) * group_size + at[3];
+    Row<W> row = {0, 0, number, mask.VisibleKeys(at[0], at[1]), random_first, Lowest<W>(), 0, 0};
+    WEFT_UNROLL
+    for (int d = 0; d < 4; ++d) {
+      row.query += at[d] * query_strides[d];
+      row.bias += at[d] * bias_strides[d];
+      row.random += at[d] * random_strides[d];
+    }
+    return row;
+  }
+
+  WEFT_INLINE const T* KeyAt(int64_t head, int64_t j) const {
+    return key + head / kv_heads * key_strides[0] + j * key_strides[1] +
+           head % kv_heads * key_strides[2];
+  }
+  WEFT_INLINE const T* ValueAt(int64_t head, int64_t j) const {
+    return value + head / kv_heads * value_strides[0] + j * value_strides[1] +
+           head % kv_heads * value_strides[2];
+  }
+
+  // Widens the vectors at address(0), address(1), ... into the rows of `to`. On a GPU, a thread
+  // loads 16 bytes at a time.
+  template <typename Group, typename Address>
+  WEFT_INLINE void LoadVectors(const Group& group, int count, const Address& address,
+                               Matrix<W> to) const {
+    constexpr int kWidth = kPacketWidth<Group::kVectors, T>;
+    ForEachCell(group, count, CeilDiv(dim, kWidth), [&](int i, int number) {
+      const int first = number * kWidth, n = PacketCount<kWidth>(first, dim);
+      const auto packet = Load<kWidth>(LineAt(address(i)), first, n);
+      WEFT_UNROLL
+      for (int d = 0; d < kWidth; ++d) {
+        if (d < n) to(i, first + d) = Widen(packet.values[d]);
+      }
+    });
+  }
+
   // Describes rows [first, first + m) of a head, and loads their queries.
   template <typename Group>
   WEFT_INLINE void LoadRows(const Group& group, int64_t head, int64_t first, int m, Row<W>* info,
                             Matrix<W> q) const {
-    group.ForEach(m, [&](int i) {
-      const int64_t at[] = {head / kv_heads, (first + i) / group_size, head % kv_heads,
-                            (first + i) % group_size};
-      const int64_t number = ((at[0] * queries + at[1]) * kv_heads + at[2]) * group_size + at[3];
-      Row<W> row = {0, number, mask.VisibleKeys(at[0], at[1]), random_first, Lowest<W>(), 0, 0};
-      WEFT_UNROLL
-      for (int d = 0; d < 4; ++d) {
-        row.query += at[d] * query_strides[d];
-        row.random += at[d] * random_strides[d];
-      }
-      info[i] = row;
-    });
+    group.ForEach(m, [&](int i) { info[i] = RowAt(head, first + i); });
     group.Sync();
-    ForEachCell(group, m, dim, [&](int i, int d) { q(i, d) = Widen(query[info[i].query + d]); });
+    LoadVectors(group, m, [&](int i) { return query + info[i].query; }, q);
   }
 
   template <typename Group>
   WEFT_INLINE void LoadKeys(const Group& group, int64_t head, int64_t first, int n, Matrix<W> k,
                             Matrix<W> v) const {
-    const int64_t batch = head / kv_heads;
-    const int64_t kv_head = head % kv_heads;
-    const T* ks = key + batch * key_strides[0] + kv_head * key_strides[2];
-    const T* vs = value + batch * value_strides[0] + kv_head * value_strides[2];
-    ForEachCell(group, n, dim, [&](int j, int d) {
-      k(j, d) = Widen(ks[(first + j) * key_strides[1] + d]);
-      v(j, d) = Widen(vs[(first + j) * value_strides[1] + d]);
-    });
+    const T *ks = KeyAt(head, first), *vs = ValueAt(head, first);
+    LoadVectors(group, n, [&](int j) { return ks + j * key_strides[1]; }, k);
+    LoadVectors(group, n, [&](int j) { return vs + j * value_strides[1]; }, v);
+  }
+
+  // Returns a key's score, given its dot product with the row's query.
+  WEFT_INLINE W Score(const Row<W>& row, int64_t key_number, W dot) const {
+    if (!row.visible.Contains(key_number)) return Lowest<W>();
+    return bias == nullptr ? dot * scale : dot * scale + bias[row.bias + key_number];
+  }
+
+  // Returns a key's probability before dropout, once the forward pass has run.
+  WEFT_INLINE W Probability(const Row<W>& row, W score) const {
+    return score == Lowest<W>() ? 0 : std::exp(score - log_sum_exp[row.number]);
   }
 
   // Returns the factor by which dropout multiplies a probability.
@@ -197,6 +237,7 @@ struct Problem {
   }
 
   const T *query, *key, *value;
+  const W* bias;
   T* out;
   W* log_sum_exp;
   int64_t queries, kv_heads, group_size, keys, heads, rows;
@@ -206,7 +247,8 @@ struct Problem {
   uint64_t threshold, random_key;
   int64_t random_first;
   int row_tile, key_tile;
-  int64_t query_strides[4], key_strides[3], value_strides[3], random_strides[5] = {};
+  int64_t query_strides[4], key_strides[3], value_strides[3];
+  int64_t bias_strides[4] = {}, random_strides[5] = {};
 };
 
 }  // namespace weft::kernels::attention

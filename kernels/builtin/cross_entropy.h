@@ -5,6 +5,51 @@
 namespace weft::kernels {
 
 template <typename T>
+struct CrossEntropyRow {
+  const T* x;
+  const int64_t* target;
+  Wide<T>*loss, *log_sum_exp;
+  int64_t n;
+
+  template <typename Group>
+  WEFT_INLINE void operator()(const Group& group, int64_t row) const {
+    using Reducer = LogSumExpReducer<Wide<T>>;
+    const auto total = FoldLine(
+        group, n, Reducer{},
+        [](int64_t, T value) { return typename Reducer::State{Widen(value), 1}; },
+        LineAt(x + row * n));
+    Once(group, [&] {
+      const int64_t hot = target[row];
+      log_sum_exp[row] = total.max + std::log(total.sum);
+      loss[row] = log_sum_exp[row] - (hot >= 0 && hot < n ? Widen(x[row * n + hot]) : 0);
+    });
+  }
+};
+
+// Computes each row's log-sum-exp, and that less x[r, target[r]], in one pass over [rows, n].
+// `target` is i64, and the results have the Widened dtype.
+struct CrossEntropy {
+  static constexpr std::string_view kName = "cross_entropy";
+
+  const Tensor &x, &target, &loss, &log_sum_exp;
+
+  Cost cost() const { return OnePassOver(x, target, loss, log_sum_exp); }
+
+  template <typename Loops>
+  void Portable(Loops& loops) const {
+    loops.CheckIndices(target.data<int64_t>(), x.size(0), {0, x.size(1), "cross_entropy"});
+    VisitFloat(x.dtype(), [&]<typename T>(T) {
+      loops.Rows(x.size(0), x.size(1),
+                 CrossEntropyRow<T>{x.data<T>(), target.data<int64_t>(), loss.data<Wide<T>>(),
+                                    log_sum_exp.data<Wide<T>>(), x.size(1)});
+    });
+  }
+
+  bool fast_on_cpu() const { return ComputesInF32(x.dtype()) && x.elements() > 0; }
+  void RunOnCpu(Cpu& cpu) const;
+};
+
+template <typename T>
 struct CrossEntropyGradRow {
   const T* x;
   const Wide<T>*log_sum_exp, *scale;

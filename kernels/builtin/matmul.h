@@ -30,6 +30,7 @@ struct PlainMatmul {
   const Out* bias;
   Out* out;
   int64_t m, n, k;
+  bool accumulate;
 
   WEFT_INLINE void operator()(int64_t item) const {
     const int64_t per_row = CeilDiv(n, kColumns);
@@ -53,8 +54,9 @@ struct PlainMatmul {
     WEFT_UNROLL
     for (int j = 0; j < kColumns; ++j) {
       if (j >= count) break;
-      out[line * n + first + j] =
-          Round<Out>(bias != nullptr ? Plus(sums[j], Widen(bias[first + j])) : sums[j]);
+      Out& result = out[line * n + first + j];
+      if (accumulate) sums[j] = Plus(sums[j], Widen(result));
+      result = Round<Out>(bias != nullptr ? Plus(sums[j], Widen(bias[first + j])) : sums[j]);
     }
   }
 };
@@ -79,15 +81,17 @@ struct BlasFactor {
 
 // Multiplies [m, k] by [k, n] and adds `bias`, which is [n] and may be undefined. `a`, `b` and
 // `out` may all have one leading batch dim, and `a` and `b` may have any strides. It takes any
-// dtype but bool. If the factors are f16, the bias and the result may be f32.
+// dtype but bool. If the factors are 16-bit floats, the bias and the result may be f32.
 struct Matmul {
   static constexpr std::string_view kName = "matmul";
 
   const Tensor &a, &b, &bias, &out;
+  // Whether the product is added to what `out` holds. There is then no bias.
+  bool accumulate = false;
 
   Cost cost() const {
     return {.dtype = a.dtype(),
-            .bytes = BytesOf(a, b, bias, out),
+            .bytes = BytesOf(a, b, accumulate ? out : bias, out),
             .flops = 2 * out.elements() * a.shape().back()};
   }
 
@@ -100,15 +104,19 @@ struct Matmul {
       using Body = PlainMatmul<T, Out>;
       loops.ForEach(out.elements() / n * CeilDiv(n, Body::kColumns), k * Body::kColumns,
                     Body{MatrixView(a), MatrixView(b), bias.data<Out>(), out.data<Out>(),
-                         a.size(a.ndim() - 2), n, k});
+                         a.size(a.ndim() - 2), n, k, accumulate});
     };
-    if (out.dtype() != a.dtype()) return multiply(Float16{}, float{});
+    if (out.dtype() != a.dtype()) {
+      return a.dtype() == DType::kF16 ? multiply(Float16{}, float{})
+                                      : multiply(BFloat16{}, float{});
+    }
     VisitNumber(out.dtype(), [&](auto element) { multiply(element, element); });
   }
 
   bool fast_on_cpu() const { return IsFloat(a.dtype()) && a.elements() > 0 && b.elements() > 0; }
   void RunOnCpu(Cpu& cpu) const;
 
+  static GpuBody gpu_body() { return GpuBody::kCublasLt; }
   bool fast_on_gpu() const { return fast_on_cpu(); }
   template <typename Loops>
   void RunOnGpu(Loops& loops) const {
@@ -117,9 +125,8 @@ struct Matmul {
     GemmShape shape = RowMajorGemm(a.dtype(), out.shape(), a.shape().back(), left.form, right.form);
     shape.wide_result = out.dtype() != a.dtype();
     // The library may still turn out to have no algorithm for this product.
-    if (!loops.backend().Multiply({shape, right.data, left.data, bias.data(), out.data()})) {
-      Portable(loops);
-    }
+    const Gemm gemm = {shape, right.data, left.data, bias.data(), out.data(), accumulate};
+    if (!loops.backend().Multiply(gemm)) Portable(loops);
   }
 };
 

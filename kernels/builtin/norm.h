@@ -52,10 +52,20 @@ struct NormRow {
   NormInput<T> in;
   const T *weight, *bias;
   T* out;
+  // If there are addends, their sum is first written to `sum`, which is what `in` reads.
+  const T *first_addend, *second_addend;
+  T* sum;
 
   template <typename Group>
   WEFT_INLINE void operator()(const Group& group, int64_t row) const {
     using W = Wide<T>;
+    if (sum != nullptr) {
+      const int64_t at = row * in.n;
+      WriteLine(
+          group, in.n, sum + at, [](W a, W b) { return a + b; }, LineAt(first_addend + at),
+          LineAt(second_addend + at));
+      group.Sync();
+    }
     const Moments<W> moments = in.MomentsOf(group, row);
     const auto affine = [&](W x, W w, W b) {
       return moments.Normalize(x) * (weight != nullptr ? w : 1) + (bias != nullptr ? b : 0);
@@ -71,13 +81,22 @@ struct Norm {
 
   NormArgs args;
   const Tensor &x, &weight, &bias, &out;
+  // If these are defined, it writes x + residual to `sum`, and normalises that.
+  Tensor residual = {}, sum = {};
 
-  Cost cost() const { return OnePassOver(x, weight, bias, out); }
+  Cost cost() const { return OnePassOver(x, weight, bias, out, residual, sum); }
 
   template <typename Loops>
   void Portable(Loops& loops) const {
     VisitFloat(x.dtype(), [&]<typename T>(T) {
-      LaunchRows(loops, x, NormRow<T>{{args, x}, weight.data<T>(), bias.data<T>(), out.data<T>()});
+      LaunchRows(loops, x,
+                 NormRow<T>{{args, sum.defined() ? sum : x},
+                            weight.data<T>(),
+                            bias.data<T>(),
+                            out.data<T>(),
+                            x.data<T>(),
+                            residual.data<T>(),
+                            sum.data<T>()});
     });
   }
 
@@ -88,7 +107,7 @@ struct Norm {
 template <typename T>
 struct NormGradRow {
   NormInput<T> in;
-  const T *weight, *dy;
+  const T *weight, *dy, *addend;
   T* dx;
 
   template <typename Group>
@@ -102,10 +121,12 @@ struct NormGradRow {
     const auto aligned = [&](W x, W d, W w) { return weighted(d, w) * moments.Normalize(x); };
     const W shift = in.center ? SumLine<W>(group, in.n, weighted, dys, ws) / count : 0;
     const W slope = SumLine<W>(group, in.n, aligned, in.Row(row), dys, ws) / count;
-    const auto gradient = [&](W x, W d, W w) {
-      return (weighted(d, w) - shift - moments.Normalize(x) * slope) * moments.inverse_deviation;
+    const auto gradient = [&](W x, W d, W w, W other) {
+      const W centered = weighted(d, w) - shift - moments.Normalize(x) * slope;
+      return centered * moments.inverse_deviation + (addend != nullptr ? other : 0);
     };
-    WriteLine(group, in.n, dx + row * in.n, gradient, in.Row(row), dys, ws);
+    WriteLine(group, in.n, dx + row * in.n, gradient, in.Row(row), dys, ws,
+              addend != nullptr ? LineAt(addend + row * in.n) : dys);
   }
 };
 
@@ -115,13 +136,16 @@ struct NormGrad {
 
   NormArgs args;
   const Tensor &x, &weight, &dy, &dx;
+  Tensor addend = {};  // If this is defined, it is added to `dx`.
 
-  Cost cost() const { return OnePassOver(x, weight, dy, dx); }
+  Cost cost() const { return OnePassOver(x, weight, dy, dx, addend); }
 
   template <typename Loops>
   void Portable(Loops& loops) const {
     VisitFloat(x.dtype(), [&]<typename T>(T) {
-      LaunchRows(loops, x, NormGradRow<T>{{args, x}, weight.data<T>(), dy.data<T>(), dx.data<T>()});
+      LaunchRows(loops, x,
+                 NormGradRow<T>{
+                     {args, x}, weight.data<T>(), dy.data<T>(), addend.data<T>(), dx.data<T>()});
     });
   }
 

@@ -12,11 +12,12 @@ struct RotaryRow {
   T* out;
   int64_t positions, heads, half, first;
   bool inverse;
+  const int64_t* given;
 
   template <typename Group>
   WEFT_INLINE void operator()(const Group& group, int64_t row) const {
     using W = Wide<T>;
-    const auto position = static_cast<W>(first + row % positions);
+    const auto position = static_cast<W>(given != nullptr ? given[row] : first + row % positions);
     group.ForEach(half, [&](int64_t i) {
       const W angle = position * frequencies[i];
       const W cos = std::cos(angle);
@@ -42,6 +43,8 @@ struct Rotary {
   int64_t first;
   bool inverse;
   const Tensor& out;
+  // If this is defined, it has an i64 for each [batch, position], which replaces first + position.
+  Tensor positions = {};
 
   Cost cost() const { return OnePassOver(x, frequencies, out); }
 
@@ -51,7 +54,7 @@ struct Rotary {
     VisitFloat(x.dtype(), [&]<typename T>(T) {
       loops.Rows(x.size(0) * x.size(1), x.size(2) * x.size(3),
                  RotaryRow<T>{x.data<T>(), frequencies.data<Wide<T>>(), out.data<T>(), x.size(1),
-                              x.size(2), x.size(3) / 2, first, inverse});
+                              x.size(2), x.size(3) / 2, first, inverse, positions.data<int64_t>()});
     });
   }
 

@@ -61,12 +61,14 @@ class Head {
       cpu_.products.tiled_f32(
           {m, n, dim_, grad, dim_, 1, value_t + skipped, pitch_, dscores, pitch_});
       for (int64_t r = 0; r < m; ++r) {
-        const KeyRange visible = Visible(first + r);
+        const KeyRange visible = Visible(first + r).Within(keys);
         const int64_t at = r * pitch_ + visible.begin - keys.begin;
         float *const weight = weights + at, *const dscore = dscores + at;
         const double mean = cpu_.rows.dot(grad + r * dim_, result + r * dim_, dim_);
         const float shift = t_.log_sum_exp.data<float>()[RowNumber(first + r, member)];
-        cpu_.rows.sum_exp(weight, scale_, shift, weight, visible.size());
+        const float scale = AddBias(first + r, member, weight);
+        // If the bias hides every key, all scores are -inf, and any finite shift gives zeros.
+        cpu_.rows.sum_exp(weight, scale, shift == -INFINITY ? 0 : shift, weight, visible.size());
         Drop(first + r, member, dscore);
         cpu_.rows.scaled_product(weight, dscore, static_cast<float>(mean), scale_, dscore,
                                  visible.size());
@@ -130,7 +132,7 @@ class Head {
           {m, n, dim_, vectors, dim_, 1, key_t + skipped, pitch_, scores, pitch_});
       for (int64_t r = 0; r < m; ++r) {
         float* const row = scores + r * pitch_;
-        Weigh(first + r, member, row + (Visible(first + r).begin - keys.begin));
+        Weigh(first + r, member, row + (Visible(first + r).Within(keys).begin - keys.begin));
         ZeroHidden(first + r, keys, row);
       }
       cpu_.products.tiled_f32(
@@ -148,8 +150,9 @@ class Head {
         std::isfinite(cpu_.rows.sum(packed, keys_.size() * dim_)) ? kQueryBlock : 1;
     for (int64_t first = 0; first < queries_; first += step) {
       const int64_t m = std::min(step, queries_ - first);
+      const KeyRange keys = mask_.KeysOfQueries(batch_, first, m).Within(keys_);
       for (int64_t member = 0; member < group_; ++member) {
-        body(first, m, member, mask_.KeysOfQueries(batch_, first, m));
+        body(first, m, member, keys);
       }
     }
   }
@@ -160,11 +163,23 @@ class Head {
     float& log_sum_exp = t_.log_sum_exp.data<float>()[RowNumber(query, member)];
     log_sum_exp = -INFINITY;
     if (n == 0) return;
-    const float largest = scale_ * (scale_ < 0 ? cpu_.rows.min : cpu_.rows.max)(scores, n);
-    const double sum = cpu_.rows.sum_exp(scores, scale_, largest, scores, n);
+    const float scale = AddBias(query, member, scores);
+    const float largest = scale * (scale < 0 ? cpu_.rows.min : cpu_.rows.max)(scores, n);
+    if (largest == -INFINITY) return cpu_.maps.fill(0, scores, n);
+    const double sum = cpu_.rows.sum_exp(scores, scale, largest, scores, n);
     log_sum_exp = largest + std::log(static_cast<float>(sum));
     cpu_.rows.shift_scale(scores, 0, static_cast<float>(1 / sum), scores, n);
     Drop(query, member, scores);
+  }
+
+  // If there is a bias, this turns a row's visible dot products into scores. It returns the scale
+  // that the row still needs.
+  float AddBias(int64_t query, int64_t member, float* row) const {
+    if (!t_.bias.defined()) return scale_;
+    const KeyRange keys = Visible(query);
+    const float* bias = t_.bias.data<float>() + QueryOffset(t_.bias, query, member) + keys.begin;
+    cpu_.rows.add_scaled(bias, row, scale_, row, keys.size());
+    return 1;
   }
 
   // Applies dropout to a row that has one number for each key that the query sees.
@@ -180,7 +195,7 @@ class Head {
   // Zeroes the numbers of the keys that `query` does not see, in a row that has one for each of
   // `keys`.
   void ZeroHidden(int64_t query, KeyRange keys, float* row) const {
-    const KeyRange visible = Visible(query);
+    const KeyRange visible = Visible(query).Within(keys);
     if (visible.begin > keys.begin) cpu_.maps.fill(0, row, visible.begin - keys.begin);
     cpu_.maps.fill(0, row + (visible.end - keys.begin), keys.end - visible.end);
   }
@@ -226,8 +241,8 @@ class Head {
 template <typename Body>
 void ForHeads(Cpu& cpu, const AttentionArgs& args, const AttentionTensors& t, const Body& body) {
   const int64_t heads = t.query.size(0) * t.query.size(2);
-  // The first row of the batch stands for all of them in this estimate of a head's work.
-  const int64_t keys = AttentionMask(args, t).KeysOfQueries(0, 0, t.query.size(1)).size();
+  // This estimate of a head's work ignores the spans.
+  const int64_t keys = AttentionMask(args, t, nullptr).KeysOfQueries(0, 0, t.query.size(1)).size();
   cpu.workers.Split(heads, t.query.elements() / heads * std::max<int64_t>(keys, 1),
                     [&](int64_t begin, int64_t end, Scratch& scratch) {
                       for (int64_t i = begin; i < end; ++i) body(Head(cpu, args, t, i), scratch);

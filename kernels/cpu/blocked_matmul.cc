@@ -71,6 +71,7 @@ struct Blocks {
     T* const start = left + m * pitch;
     T* const sums = in_place ? out.data<T>() + corner : start + start_size;
     if (p.bias) Pack(bias, column, {0, 0, 1}, 1, n, start, n);
+    if (p.accumulate && !in_place) Pack(out, corner, {0, p.n, 1}, m, n, sums, sums_row);
     for (int64_t first = 0; first < p.k; first += depth) {
       const int64_t k = std::min(depth, p.k - first);
       Pack(a, i * p.a.batch + row * p.a.row + first * p.a.column, p.a, m, k, left, pitch);
@@ -80,8 +81,9 @@ struct Blocks {
         Pack(b, at, p.b, k, w, panel, panel_width);
         simd::Product<T> product = {m, w,     k,           left,     pitch,
                                     1, panel, panel_width, sums + j, sums_row};
-        product.start = first > 0 ? sums + j : p.bias ? start + j : nullptr;
-        product.start_row = first > 0 ? sums_row : 0;
+        const bool adds = first > 0 || p.accumulate;
+        product.start = adds ? sums + j : p.bias ? start + j : nullptr;
+        product.start_row = adds ? sums_row : 0;
         const simd::Lookahead next =
             PanelOfB(at + w * p.b.column, k, std::min(panel_width, n - j - w));
         if constexpr (std::is_same_v<T, float>) {

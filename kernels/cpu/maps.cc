@@ -78,23 +78,23 @@ void Combine::RunOnCpu(Cpu& cpu) const {
 
 void Rotary::RunOnCpu(Cpu& cpu) const {
   if (x.elements() == 0) return;
-  const int64_t positions = x.size(1), dim = x.size(3), half = dim / 2, width = x.size(2) * dim;
-  cpu.workers.Split(x.size(0) * positions, width,
-                    [&](int64_t begin, int64_t end, Scratch& scratch) {
-                      const auto [cos, sin, buffer] = scratch.Arrays(half, half, width);
-                      for (int64_t row = begin; row < end; ++row) {
-                        const auto position = static_cast<float>(first + row % positions);
-                        cpu.rows.shift_scale(frequencies.data<float>(), 0,
-                                             inverse ? -position : position, sin, half);
-                        cpu.Loop(UnaryFn::kCos)(sin, cos, half);
-                        cpu.Loop(UnaryFn::kSin)(sin, sin, half);
-                        const float* from = cpu.Floats(x).Read(row * width, width, buffer);
-                        float* to = cpu.Floats(out).Target(row * width, buffer);
-                        for (int64_t at = 0; at < width; at += dim)
-                          cpu.maps.rotate(from + at, cos, sin, to + at, half);
-                        cpu.Floats(out).Write(row * width, width, to);
-                      }
-                    });
+  const int64_t* const given = positions.data<int64_t>();
+  const int64_t length = x.size(1), dim = x.size(3), half = dim / 2, width = x.size(2) * dim;
+  cpu.workers.Split(x.size(0) * length, width, [&](int64_t begin, int64_t end, Scratch& scratch) {
+    const auto [cos, sin, buffer] = scratch.Arrays(half, half, width);
+    for (int64_t row = begin; row < end; ++row) {
+      const auto position =
+          static_cast<float>(given != nullptr ? given[row] : first + row % length);
+      cpu.rows.shift_scale(frequencies.data<float>(), 0, inverse ? -position : position, sin, half);
+      cpu.Loop(UnaryFn::kCos)(sin, cos, half);
+      cpu.Loop(UnaryFn::kSin)(sin, sin, half);
+      const float* from = cpu.Floats(x).Read(row * width, width, buffer);
+      float* to = cpu.Floats(out).Target(row * width, buffer);
+      for (int64_t at = 0; at < width; at += dim)
+        cpu.maps.rotate(from + at, cos, sin, to + at, half);
+      cpu.Floats(out).Write(row * width, width, to);
+    }
+  });
 }
 
 }  // namespace weft::kernels

@@ -36,9 +36,10 @@ struct Multiplication {
   template <typename T>
   void InPlace() const {
     for (int64_t i = 0; i < p.batch; ++i) {
+      T* const result = out.data<T>() + i * p.m * p.n;
       Tiled<T>({p.m, p.n, p.k, a.data<T>() + i * p.a.batch, p.a.row, p.a.column,
-                b.data<T>() + i * p.b.batch, p.b.row, out.data<T>() + i * p.m * p.n, p.n,
-                bias.data<T>(), 0});
+                b.data<T>() + i * p.b.batch, p.b.row, result, p.n,
+                p.accumulate ? result : bias.data<T>(), p.accumulate ? p.n : 0});
     }
   }
 
@@ -82,11 +83,11 @@ struct Multiplication {
 }  // namespace
 
 void Matmul::RunOnCpu(Cpu& cpu) const {
-  const MatmulProblem p(a, b, bias.defined());
+  const MatmulProblem p(a, b, bias.defined(), out.dtype(), accumulate);
   if (p.n == 1 && p.m > kFewRows && !p.bias) {
     // A matrix times a vector is the transpose of a vector times a matrix, in the same memory.
     const auto turn = [](const Tensor& x) { return x.Transpose(x.ndim() - 2, x.ndim() - 1); };
-    return Matmul{turn(b), turn(a), bias, turn(out)}.RunOnCpu(cpu);
+    return Matmul{turn(b), turn(a), bias, turn(out), accumulate}.RunOnCpu(cpu);
   }
   const Multiplication call = {cpu.maps, cpu.products, cpu.workers, p, a, b, bias, out};
   const auto blocked = [&] {
@@ -96,9 +97,8 @@ void Matmul::RunOnCpu(Cpu& cpu) const {
   const bool tiny = work * static_cast<double>(p.batch) <= kTinyWork && p.b.column == 1;
   if (p.dtype == DType::kF64) return tiny ? call.InPlace<double>() : blocked();
   if (tiny && p.dtype == DType::kF32) return call.InPlace<float>();
-  if (p.m <= kFewRows && (p.b.column == 1 || p.b.row == 1)) return call.Streamed();
-  const bool suits_onednn =
-      work >= kLargeWork && !cpu.products.beats_onednn && out.dtype() == p.dtype;
+  if (p.m <= kFewRows && !accumulate && (p.b.column == 1 || p.b.row == 1)) return call.Streamed();
+  const bool suits_onednn = work >= kLargeWork && !cpu.products.beats_onednn && !(p.wide && p.bias);
   if (suits_onednn && cpu.onednn.Run(cpu.workers, p, a, b, bias, out)) return;
   blocked();
 }

@@ -14,9 +14,11 @@ struct MatmulProblem {
     friend bool operator==(const Strides&, const Strides&) = default;
   };
 
-  MatmulProblem(const Tensor& left, const Tensor& right, bool with_bias)
+  MatmulProblem(const Tensor& left, const Tensor& right, bool with_bias, DType result, bool adds)
       : dtype(left.dtype()),
+        wide(result != dtype),
         bias(with_bias),
+        accumulate(adds),
         batch(left.ndim() == 3 ? left.size(0) : 1),
         m(left.size(left.ndim() - 2)),
         n(right.shape().back()),
@@ -31,7 +33,8 @@ struct MatmulProblem {
   }
 
   DType dtype;
-  bool bias;
+  bool wide;  // Whether the result is f32 although the factors are not.
+  bool bias, accumulate;
   int64_t batch, m, n, k;
   Strides a, b;
 

@@ -38,6 +38,13 @@ void Norm::RunOnCpu(Cpu& cpu) const {
     const float* offset = bias.defined() ? cpu.Floats(bias).Read(0, n, bias_buffer) : nullptr;
     for (int64_t at = begin * n; at < end * n; at += n) {
       const float* from = cpu.Floats(x).Read(at, n, x_buffer);
+      if (sum.defined()) {
+        float* total = cpu.Floats(sum).Target(at, x_buffer);
+        cpu.Loop(BinaryFn::kAdd)(from, cpu.Floats(residual).Read(at, n, out_buffer), total, n);
+        cpu.Floats(sum).Write(at, n, total);
+        // Backward sees the sum as it was rounded, so the norm must too.
+        from = cpu.Floats(sum).Read(at, n, x_buffer);
+      }
       float* to = cpu.Floats(out).Target(at, out_buffer);
       const auto [mean, scale] = Measure(cpu.rows, args, from, n, out_buffer);
       if (gain != nullptr) {
@@ -72,6 +79,9 @@ void NormGrad::RunOnCpu(Cpu& cpu) const {
       float* to = cpu.Floats(dx).Target(at, x_buffer);
       cpu.rows.add_scaled(grad, normed, -along, to, n);
       cpu.rows.shift_scale(to, mean_grad, scale, to, n);
+      if (addend.defined()) {
+        cpu.Loop(BinaryFn::kAdd)(to, cpu.Floats(addend).Read(at, n, normed), to, n);
+      }
       cpu.Floats(dx).Write(at, n, to);
     }
   });

@@ -76,13 +76,18 @@ Primitive MakePrimitive(const dnnl::engine& engine, const MatmulProblem& p, int6
                                               : Type::f16;
   const dnnl::memory::desc a({m, p.k}, type, {p.a.row, p.a.column});
   const dnnl::memory::desc b({p.k, n}, type, {p.b.row, p.b.column});
-  const dnnl::memory::desc out({m, n}, type, {p.n, 1});
+  const dnnl::memory::desc out({m, n}, p.wide ? Type::f32 : type, {p.n, 1});
   const dnnl::memory::desc bias =
       p.bias ? dnnl::memory::desc({1, n}, type, {n, 1}) : dnnl::memory::desc();
   dnnl::primitive_attr attributes;
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
   attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
   attributes.set_deterministic(true);
+  if (p.accumulate) {
+    dnnl::post_ops add_to_result;
+    add_to_result.append_sum();
+    attributes.set_post_ops(add_to_result);
+  }
   const dnnl::matmul::primitive_desc description(engine, a, b, bias, out, attributes,
                                                  /*allow_empty=*/true);
   if (!description || std::string_view(description.impl_info_str()).starts_with("ref")) return {};
@@ -142,7 +147,7 @@ bool OneDnnMatmul::Run(Workers& workers, const MatmulProblem& p, const Tensor& a
 
     const BlockGrid& grid = product.grid;
     const auto at = [&](const Tensor& x, int64_t offset) {
-      return x.data<std::byte>() + offset * SizeOf(p.dtype);
+      return x.data<std::byte>() + offset * SizeOf(x.dtype());
     };
     const auto compute = [&](int64_t begin, int64_t end, Scratch& scratch) {
       const OneThreadScope one_thread;

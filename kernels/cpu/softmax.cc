@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "weft/kernels/builtin/cross_entropy.h"
+#include "weft/kernels/builtin/reduce.h"
 #include "weft/kernels/cpu/cpu.h"
 
 namespace weft::kernels {
@@ -46,6 +47,19 @@ void SoftmaxGrad::RunOnCpu(Cpu& cpu) const {
       cpu.Floats(dx).Write(at, n, to);
     }
   });
+}
+
+void CrossEntropy::RunOnCpu(Cpu& cpu) const {
+  const int64_t rows = x.size(0), n = x.size(1);
+  const int64_t* const labels = target.data<int64_t>();
+  Cpu::CheckIndices(labels, rows, {0, n, "cross_entropy"});
+  Reduce{ReduceFn::kLogSumExp, x.Reshape({rows, n, 1}), 1, log_sum_exp.Reshape({rows, 1})}.RunOnCpu(
+      cpu);
+  for (int64_t row = 0; row < rows; ++row) {
+    float logit = 0;
+    loss.data<float>()[row] =
+        log_sum_exp.data<float>()[row] - *cpu.Floats(x).Read(row * n + labels[row], 1, &logit);
+  }
 }
 
 void CrossEntropyGrad::RunOnCpu(Cpu& cpu) const {

@@ -79,8 +79,8 @@ bool Blas::Multiply(const Gemm& gemm) {
   };
   const cublasStatus_t status =
       lt_.matmul(handle_.get(), plan.operation.get(), scalar(0), gemm.a, plan.a.get(), gemm.b,
-                 plan.b.get(), scalar(1), gemm.c, plan.c.get(), gemm.c, plan.c.get(),
-                 &*plan.algorithm, workspace_, kWorkspaceBytes, stream_);
+                 plan.b.get(), scalar(gemm.accumulate ? 0 : 1), gemm.c, plan.c.get(), gemm.c,
+                 plan.c.get(), &*plan.algorithm, workspace_, kWorkspaceBytes, stream_);
   if (status == CUBLAS_STATUS_NOT_SUPPORTED) return false;
   lt_.Check(status, "cublasLtMatmul");
   return true;

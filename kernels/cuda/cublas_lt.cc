@@ -5,19 +5,13 @@
 #include <string>
 
 #include "weft/base/error.h"
+#include "weft/kernels/cuda/open_library.h"
 
 namespace weft::kernels {
 
 CublasLt CublasLt::Load() {
   const std::string name = fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR);
-  void* library = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) {
-    const std::string why = dlerror();
-    library = dlopen((WEFT_CUDA_LIBRARIES "/" + name).c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (library == nullptr) {
-      FailRun("cannot load cuBLAS: {}. Add the folder of {} to LD_LIBRARY_PATH", why, name);
-    }
-  }
+  void* library = OpenCudaLibrary(name, "cuBLAS");
   const auto find = [&]<typename Fn>(Fn& function, const char* symbol) {
     function = reinterpret_cast<Fn>(dlsym(library, symbol));
     if (function == nullptr) FailRun("cannot load cuBLAS: {} has no {}", name, symbol);

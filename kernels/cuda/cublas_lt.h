@@ -21,8 +21,7 @@ struct CublasLt {
   decltype(&cublasLtMatmulAlgoGetHeuristic) heuristic;
   decltype(&cublasLtMatmul) matmul;
 
-  // Looks where the dynamic loader does, and then in the toolkit that weft was built with. Throws,
-  // saying why, if the library is in neither. It stays loaded.
+  // Throws, saying why, if the library cannot be loaded.
   static CublasLt Load();
 
   // Throws, naming `call` and the error, unless it succeeded.

@@ -1,24 +1,32 @@
 #include "weft/kernels/cuda_device.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <mutex>
 
 #include "weft/base/error.h"
 #include "weft/kernels/cuda/cuda_backend.h"
+#include "weft/kernels/cuda/graphs.h"
+#include "weft/kernels/cuda/library_checks.h"
 #include "weft/kernels/cuda/peer_access.h"
+#include "weft/kernels/cuda/runtime.h"
 #include "weft/kernels/tracing_device.h"
 
 namespace weft {
 namespace {
 
 using kernels::CheckCuda;
+using kernels::Cuda;
 
 class CudaDevice final : public Device, public std::enable_shared_from_this<CudaDevice> {
  public:
   explicit CudaDevice(const CudaOptions& options)
       : ordinal_(options.ordinal),
         backend_(std::make_unique<kernels::CudaBackend>(
-            options, [this](const Tensor& tensor) { Reach(tensor); })) {}
+            options, [this](const Tensor& tensor) { Reach(tensor); },
+            [this](const kernels::LibraryUse& use) { CheckLibrary(use); })),
+        // CUDA cannot capture its default stream.
+        allows_graphs_(streams().compute() != nullptr && streams().compute() != cudaStreamLegacy) {}
 
   // Runs on whichever thread drops the last tensor.
   ~CudaDevice() override {
@@ -33,6 +41,10 @@ class CudaDevice final : public Device, public std::enable_shared_from_this<Cuda
   }
 
   kernels::MemoryPool& pool() { return backend_->pool(); }
+  kernels::GraphCapture& graphs() { return backend_->graphs(); }
+  kernels::Streams& streams() { return backend_->streams(); }
+  bool Trusts(const kernels::LibraryUse& use) { return backend_->Trusts(use); }
+  bool& allows_graphs() { return allows_graphs_; }
 
   DeviceKind kind() const override { return DeviceKind::kCuda; }
   int ordinal() const override { return ordinal_; }
@@ -61,25 +73,20 @@ class CudaDevice final : public Device, public std::enable_shared_from_this<Cuda
     backend_->Upload(host, device, bytes);
   }
   void Download(const void* device, void* host, int64_t bytes) override {
-    // A copy to ordinary memory blocks, so what it would wait for is awaited first, under the
-    // watchdog. This also keeps values that came from a bad index from being read.
-    Synchronize();
-    if (bytes == 0) return;
-    CheckCuda(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, streams().compute()),
-              "copying from the GPU");
-    CheckCuda(cudaStreamSynchronize(streams().compute()), "copying from the GPU");
+    backend_->Download(device, host, bytes);
   }
 
   Event Record(Stream stream) override {
     streams().Bind();
     kernels::OwnedEvent event = kernels::MakeEvent();
-    CheckCuda(cudaEventRecord(event.get(), streams().get(stream)), "cudaEventRecord");
+    CheckCuda(Cuda().EventRecord(event.get(), streams().get(stream)), "cudaEventRecord");
     return event;
   }
   void WaitOn(Stream stream, const Event& event) override {
     if (!event) return;
+    if (stream == Stream::kCommunication) graphs().NoteCommunication();
     streams().Bind();
-    CheckCuda(cudaStreamWaitEvent(streams().get(stream), Native(event), cudaEventWaitDefault),
+    CheckCuda(Cuda().StreamWaitEvent(streams().get(stream), Native(event), cudaEventWaitDefault),
               "cudaStreamWaitEvent");
   }
   bool Reached(const Event& event) override {
@@ -90,10 +97,7 @@ class CudaDevice final : public Device, public std::enable_shared_from_this<Cuda
     return streams().get(stream);
   }
 
-  void Synchronize() override {
-    streams().AwaitCompute();
-    kernels::ThrowIfFound(*backend_->bad_index());
-  }
+  void Synchronize() override { backend_->Synchronize(); }
   void SetWatchdog(std::function<void(double)> poll) override {
     streams().SetWatchdog(std::move(poll));
   }
@@ -112,7 +116,13 @@ class CudaDevice final : public Device, public std::enable_shared_from_this<Cuda
 
   static cudaEvent_t Native(const Event& event) { return static_cast<cudaEvent_t>(event.get()); }
 
-  kernels::Streams& streams() { return backend_->streams(); }
+  // The check's tensors are not the program's, so they leave no mark on its peak.
+  void CheckLibrary(const kernels::LibraryUse& use) {
+    const int64_t peak = memory().peak_bytes;
+    kernels::CheckLibraryUse(*this, use);
+    const std::lock_guard lock(mutex_);
+    memory_.peak_bytes = peak;
+  }
 
   void Count(int64_t bytes) {
     const std::lock_guard lock(mutex_);
@@ -136,9 +146,9 @@ class CudaDevice final : public Device, public std::enable_shared_from_this<Cuda
     }
     if (!tensor.wrapped()) return;
     streams().Bind();
-    const cudaError_t status = cudaDeviceEnablePeerAccess(other->ordinal_, 0);
+    const cudaError_t status = Cuda().DeviceEnablePeerAccess(other->ordinal_, 0);
     if (status == cudaErrorPeerAccessAlreadyEnabled) {
-      static_cast<void>(cudaGetLastError());
+      static_cast<void>(Cuda().GetLastError());
     } else {
       CheckCuda(status, "cudaDeviceEnablePeerAccess");
     }
@@ -146,14 +156,41 @@ class CudaDevice final : public Device, public std::enable_shared_from_this<Cuda
 
   const int ordinal_;
   std::unique_ptr<kernels::CudaBackend> backend_;
+  bool allows_graphs_;
   mutable std::mutex mutex_;  // Guards memory_, since tensors are dropped on any thread.
   MemoryStats memory_;
+};
+
+class ReplayedStep {
+ public:
+  ReplayedStep(CudaDevice& gpu, std::function<void()> step)
+      : gpu_(gpu.shared_from_this()), step_(std::move(step)) {}
+  ReplayedStep(const ReplayedStep&) = delete;
+  ~ReplayedStep() {
+    if (graph_ != nullptr) gpu_->graphs().Release(*graph_);
+  }
+
+  void Run() {
+    // The first run also makes the groups, and only then is it known whether they can be captured.
+    if (arena_bytes_ == 0 || !gpu_->allows_graphs()) {
+      arena_bytes_ = gpu_->graphs().Measure(step_);
+      return;
+    }
+    if (graph_ == nullptr) graph_ = &gpu_->graphs().Capture(arena_bytes_, step_);
+    gpu_->graphs().Launch(*graph_);
+  }
+
+ private:
+  std::shared_ptr<CudaDevice> gpu_;
+  std::function<void()> step_;
+  int64_t arena_bytes_ = 0;
+  kernels::GraphCapture::Graph* graph_ = nullptr;
 };
 
 // Any error means that there are none, and leaves the count unwritten.
 int CountGpus(std::string& why_none) {
   int count = 0;
-  const cudaError_t status = cudaGetDeviceCount(&count);
+  const cudaError_t status = Cuda().GetDeviceCount(&count);
   if (status == cudaSuccess && count > 0) return count;
   if (status == cudaErrorInsufficientDriver || status == cudaErrorStubLibrary) {
     why_none = fmt::format("there is no NVIDIA driver, or it is too old for CUDA {}",
@@ -171,7 +208,7 @@ GpuInventory FindGpus() {
   const int count = CountGpus(gpus.why_none);
   for (int ordinal = 0; ordinal < count; ++ordinal) {
     cudaDeviceProp properties = {};
-    CheckCuda(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties");
+    CheckCuda(Cuda().GetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties");
     gpus.names.emplace_back(properties.name);
   }
   return gpus;
@@ -189,6 +226,30 @@ std::shared_ptr<Device> MakeCudaDevice(const CudaOptions& options) {
 
 void internal::OfferMemory(Device& gpu, int ordinal) {
   if (ordinal != gpu.ordinal()) CudaDevice::Of(gpu)->pool().ShareWith(ordinal);
+}
+
+bool kernels::TrustsLibrary(Device& gpu, const LibraryUse& use) {
+  return CudaDevice::Of(gpu)->Trusts(use);
+}
+
+std::function<void()> internal::Replaying(Device& device, std::function<void()> step) {
+  auto* const gpu = dynamic_cast<CudaDevice*>(&device);
+  const char* wanted = std::getenv("WEFT_CUDA_GRAPHS");
+  if (gpu == nullptr || (wanted != nullptr && std::string_view(wanted) == "0")) return step;
+  return [replayed = std::make_shared<ReplayedStep>(*gpu, std::move(step))] { replayed->Run(); };
+}
+
+void internal::ForbidGraphs(Device& device) {
+  if (CudaDevice* gpu = CudaDevice::Of(device)) gpu->allows_graphs() = false;
+}
+
+bool internal::IsCapturing(Device& device) {
+  CudaDevice* const gpu = CudaDevice::Of(device);
+  return gpu != nullptr && gpu->streams().capturing();
+}
+
+void internal::DropGraphs(Device& device) {
+  if (CudaDevice* gpu = CudaDevice::Of(device)) gpu->graphs().DropAll();
 }
 
 }  // namespace weft

@@ -5,6 +5,7 @@
 
 #include "weft/base/error.h"
 #include "weft/base/text.h"
+#include "weft/kernels/cuda/runtime.h"
 
 namespace weft::kernels {
 
@@ -13,11 +14,11 @@ MemoryPool::MemoryPool(const Streams& streams) : streams_(streams) {
   properties.allocType = cudaMemAllocationTypePinned;
   properties.location = {cudaMemLocationTypeDevice, streams.ordinal()};
   cudaMemPool_t pool = nullptr;
-  CheckCuda(cudaMemPoolCreate(&pool, &properties), "cudaMemPoolCreate");
+  CheckCuda(Cuda().MemPoolCreate(&pool, &properties), "cudaMemPoolCreate");
   pool_.reset(pool);
   // By default a pool gives its memory back at every synchronisation.
   uint64_t keep = UINT64_MAX;
-  CheckCuda(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &keep),
+  CheckCuda(Cuda().MemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &keep),
             "cudaMemPoolSetAttribute");
 }
 
@@ -25,10 +26,10 @@ void* MemoryPool::Allocate(int64_t bytes) {
   streams_.Bind();
   void* data = nullptr;
   const auto attempt = [&] {
-    const cudaError_t status = cudaMallocFromPoolAsync(&data, std::max<int64_t>(bytes, 1),
-                                                       pool_.get(), streams_.compute());
+    const cudaError_t status = Cuda().MallocFromPoolAsync(&data, std::max<int64_t>(bytes, 1),
+                                                          pool_.get(), streams_.compute());
     if (status == cudaErrorMemoryAllocation) {
-      static_cast<void>(cudaGetLastError());
+      static_cast<void>(Cuda().GetLastError());
       return false;
     }
     CheckCuda(status, "cudaMallocFromPoolAsync");
@@ -39,12 +40,12 @@ void* MemoryPool::Allocate(int64_t bytes) {
   // Blocks can go back to the driver, and be joined, only once their frees have been reached. The
   // second call does not block, but is what tells the pool so.
   streams_.AwaitCompute();
-  CheckCuda(cudaStreamSynchronize(streams_.compute()), "cudaStreamSynchronize");
-  CheckCuda(cudaMemPoolTrimTo(pool_.get(), 0), "cudaMemPoolTrimTo");
+  CheckCuda(Cuda().StreamSynchronize(streams_.compute()), "cudaStreamSynchronize");
+  CheckCuda(Cuda().MemPoolTrimTo(pool_.get(), 0), "cudaMemPoolTrimTo");
   if (attempt()) return data;
   size_t available = 0;
   size_t total = 0;
-  CheckCuda(cudaMemGetInfo(&available, &total), "cudaMemGetInfo");
+  CheckCuda(Cuda().MemGetInfo(&available, &total), "cudaMemGetInfo");
   FailRun("out of memory: cannot allocate {} on GPU {}, where {} of {} are free",
           internal::FormatBytes(bytes), streams_.ordinal(), internal::FormatBytes(available),
           internal::FormatBytes(total));
@@ -52,19 +53,19 @@ void* MemoryPool::Allocate(int64_t bytes) {
 
 void MemoryPool::Free(void* data) noexcept {
   const ScopedGpu gpu(streams_.ordinal());
-  ReportCuda(cudaFreeAsync(data, streams_.compute()), "cudaFreeAsync");
+  ReportCuda(Cuda().FreeAsync(data, streams_.compute()), "cudaFreeAsync");
 }
 
 bool MemoryPool::ShareWith(int ordinal) {
   const std::lock_guard lock(mutex_);
   if (std::ranges::find(shared_with_, ordinal) != shared_with_.end()) return true;
   int possible = 0;
-  CheckCuda(cudaDeviceCanAccessPeer(&possible, ordinal, streams_.ordinal()),
+  CheckCuda(Cuda().DeviceCanAccessPeer(&possible, ordinal, streams_.ordinal()),
             "cudaDeviceCanAccessPeer");
   if (possible == 0) return false;
   const cudaMemAccessDesc access = {{cudaMemLocationTypeDevice, ordinal},
                                     cudaMemAccessFlagsProtReadWrite};
-  CheckCuda(cudaMemPoolSetAccess(pool_.get(), &access, 1), "cudaMemPoolSetAccess");
+  CheckCuda(Cuda().MemPoolSetAccess(pool_.get(), &access, 1), "cudaMemPoolSetAccess");
   shared_with_.push_back(ordinal);
   return true;
 }

@@ -27,7 +27,7 @@ class MemoryPool {
 
  private:
   const Streams& streams_;
-  CudaOwned<cudaMemPool_t, cudaMemPoolDestroy> pool_;
+  CudaOwned<cudaMemPool_t> pool_;
   std::mutex mutex_;
   std::vector<int> shared_with_;
 };

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <cstring>
 
+#include "weft/kernels/cuda/runtime.h"
+
 namespace weft::kernels {
 
 PinnedMemory AllocatePinned(int64_t bytes) {
   void* data = nullptr;
-  CheckCuda(cudaHostAlloc(&data, bytes, cudaHostAllocPortable | cudaHostAllocMapped),
+  CheckCuda(Cuda().HostAlloc(&data, bytes, cudaHostAllocPortable | cudaHostAllocMapped),
             "cudaHostAlloc");
   return PinnedMemory(data);
 }
@@ -26,15 +28,15 @@ void StagingRing::Upload(const void* host, void* device, int64_t bytes) {
     std::byte* staged = static_cast<std::byte*>(memory_.get()) + segment_ * kSegmentBytes + used_;
     std::memcpy(staged, static_cast<const std::byte*>(host) + done, count);
     used_ += count;
-    CheckCuda(cudaMemcpyAsync(static_cast<std::byte*>(device) + done, staged, count,
-                              cudaMemcpyHostToDevice, streams_.compute()),
+    CheckCuda(Cuda().MemcpyAsync(static_cast<std::byte*>(device) + done, staged, count,
+                                 cudaMemcpyHostToDevice, streams_.compute()),
               "copying to the GPU");
     done += count;
   }
 }
 
 void StagingRing::Advance() {
-  CheckCuda(cudaEventRecord(emptied_[segment_].get(), streams_.compute()), "cudaEventRecord");
+  CheckCuda(Cuda().EventRecord(emptied_[segment_].get(), streams_.compute()), "cudaEventRecord");
   const int next = (segment_ + 1) % kSegments;
   streams_.Await(emptied_[next].get());
   segment_ = next;

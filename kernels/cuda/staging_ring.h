@@ -7,7 +7,7 @@
 
 namespace weft::kernels {
 
-using PinnedMemory = CudaOwned<void*, cudaFreeHost>;
+using PinnedMemory = CudaOwned<void*>;
 
 // Host memory that every GPU can reach at the same address.
 PinnedMemory AllocatePinned(int64_t bytes);

@@ -13,15 +13,16 @@ void CheckCuda(cudaError_t status, const char* call);
 // For destructors, which cannot throw: writes a failure to stderr.
 void ReportCuda(cudaError_t status, const char* call) noexcept;
 
-template <auto kDestroy>
 struct CudaDestroyer {
-  template <typename T>
-  void operator()(T* handle) const {
-    ReportCuda(kDestroy(handle), "releasing a CUDA resource");
-  }
+  void operator()(cudaStream_t stream) const;
+  void operator()(cudaEvent_t event) const;
+  void operator()(cudaMemPool_t pool) const;
+  void operator()(cudaGraph_t graph) const;
+  void operator()(cudaGraphExec_t graph) const;
+  void operator()(void* pinned_memory) const;
 };
 
-template <typename Handle, auto kDestroy>
-using CudaOwned = std::unique_ptr<std::remove_pointer_t<Handle>, CudaDestroyer<kDestroy>>;
+template <typename Handle>
+using CudaOwned = std::unique_ptr<std::remove_pointer_t<Handle>, CudaDestroyer>;
 
 }  // namespace weft::kernels

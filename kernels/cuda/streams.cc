@@ -5,12 +5,15 @@
 #include <string_view>
 #include <thread>
 
+#include "weft/base/error.h"
+#include "weft/kernels/cuda/runtime.h"
+
 namespace weft::kernels {
 namespace {
 
 bool Finished(cudaError_t query) {
   if (query == cudaErrorNotReady) {
-    static_cast<void>(cudaGetLastError());
+    static_cast<void>(Cuda().GetLastError());
     return false;
   }
   CheckCuda(query, "work on the GPU");
@@ -20,7 +23,7 @@ bool Finished(cudaError_t query) {
 // It does not order itself with the default stream.
 cudaStream_t MakeStream(int priority) {
   cudaStream_t stream = nullptr;
-  CheckCuda(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, priority),
+  CheckCuda(Cuda().StreamCreateWithPriority(&stream, cudaStreamNonBlocking, priority),
             "cudaStreamCreateWithPriority");
   return stream;
 }
@@ -29,40 +32,42 @@ cudaStream_t MakeStream(int priority) {
 
 OwnedEvent MakeEvent() {
   cudaEvent_t event = nullptr;
-  CheckCuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreateWithFlags");
+  CheckCuda(Cuda().EventCreateWithFlags(&event, cudaEventDisableTiming),
+            "cudaEventCreateWithFlags");
   return OwnedEvent(event);
 }
 
-bool HasHappened(cudaEvent_t event) { return Finished(cudaEventQuery(event)); }
+bool HasHappened(cudaEvent_t event) { return Finished(Cuda().EventQuery(event)); }
 
 ScopedGpu::ScopedGpu(int ordinal) : ordinal_(ordinal) {
-  ReportCuda(cudaGetDevice(&previous_), "cudaGetDevice");
-  if (previous_ != ordinal_) ReportCuda(cudaSetDevice(ordinal_), "cudaSetDevice");
+  ReportCuda(Cuda().GetDevice(&previous_), "cudaGetDevice");
+  if (previous_ != ordinal_) ReportCuda(Cuda().SetDevice(ordinal_), "cudaSetDevice");
 }
 
 ScopedGpu::~ScopedGpu() {
-  if (previous_ != ordinal_) ReportCuda(cudaSetDevice(previous_), "cudaSetDevice");
+  if (previous_ != ordinal_) ReportCuda(Cuda().SetDevice(previous_), "cudaSetDevice");
 }
 
-Streams::Streams(int ordinal, cudaStream_t compute) : ordinal_(ordinal), compute_(compute) {
+Streams::Streams(int ordinal, std::optional<void*> compute)
+    : ordinal_(ordinal), compute_(static_cast<cudaStream_t>(compute.value_or(nullptr))) {
   Bind();
   int lowest = 0;
   int highest = 0;
-  CheckCuda(cudaDeviceGetStreamPriorityRange(&lowest, &highest),
+  CheckCuda(Cuda().DeviceGetStreamPriorityRange(&lowest, &highest),
             "cudaDeviceGetStreamPriorityRange");
   // Peers wait for a collective, so it goes ahead of kernels that fill the GPU.
   communication_.reset(MakeStream(highest));
-  if (compute_ == nullptr) {
+  if (!compute) {
     own_compute_.reset(MakeStream(lowest));
     compute_ = own_compute_.get();
   }
 }
 
-void Streams::Bind() const { CheckCuda(cudaSetDevice(ordinal_), "cudaSetDevice"); }
+void Streams::Bind() const { CheckCuda(Cuda().SetDevice(ordinal_), "cudaSetDevice"); }
 
 void Streams::AwaitCompute() const {
   Bind();
-  Poll([&] { return Finished(cudaStreamQuery(compute_)); });
+  Poll([&] { return Finished(Cuda().StreamQuery(compute_)); });
 }
 
 void Streams::Await(cudaEvent_t event) const {
@@ -71,11 +76,12 @@ void Streams::Await(cudaEvent_t event) const {
 
 void Streams::AwaitBeforeLoading() const {
   const char* loading = std::getenv("CUDA_MODULE_LOADING");
-  if (loading != nullptr && std::string_view(loading) == "EAGER") return;
-  Poll([&] { return Finished(cudaStreamQuery(communication_.get())); });
+  if (capturing_ || (loading != nullptr && std::string_view(loading) == "EAGER")) return;
+  Poll([&] { return Finished(Cuda().StreamQuery(communication_.get())); });
 }
 
 void Streams::Poll(const std::function<bool()>& done) const {
+  if (capturing_) FailRun("the host cannot wait for the GPU while a CUDA graph is captured");
   using Clock = std::chrono::steady_clock;
   // Waking from a sleep would add much to a short wait, such as that for one token.
   constexpr std::chrono::milliseconds kSpinFor{20};

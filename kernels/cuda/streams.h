@@ -1,13 +1,14 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "weft/kernels/cuda/status.h"
 #include "weft/kernels/device.h"
 
 namespace weft::kernels {
 
-using OwnedEvent = CudaOwned<cudaEvent_t, cudaEventDestroy>;
+using OwnedEvent = CudaOwned<cudaEvent_t>;
 
 // On the current GPU, without timing.
 OwnedEvent MakeEvent();
@@ -30,8 +31,8 @@ class ScopedGpu {
 // One Device's two streams, and the host's waits for them.
 class Streams {
  public:
-  // Makes a compute stream of its own if `compute` is null.
-  Streams(int ordinal, cudaStream_t compute);
+  // Makes a compute stream of its own if none is given.
+  Streams(int ordinal, std::optional<void*> compute);
 
   int ordinal() const { return ordinal_; }
   cudaStream_t compute() const { return compute_; }
@@ -50,8 +51,12 @@ class Streams {
   void AwaitBeforeLoading() const;
   void SetWatchdog(std::function<void(double)> poll) { watchdog_ = std::move(poll); }
 
+  // While a graph is captured, nothing runs, so the host's waits throw.
+  bool capturing() const { return capturing_; }
+  void set_capturing(bool capturing) { capturing_ = capturing; }
+
  private:
-  using OwnedStream = CudaOwned<cudaStream_t, cudaStreamDestroy>;
+  using OwnedStream = CudaOwned<cudaStream_t>;
 
   void Poll(const std::function<bool()>& done) const;
 
@@ -59,6 +64,7 @@ class Streams {
   OwnedStream own_compute_, communication_;
   cudaStream_t compute_;
   std::function<void(double)> watchdog_;
+  bool capturing_ = false;
 };
 
 }  // namespace weft::kernels

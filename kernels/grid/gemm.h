@@ -33,6 +33,7 @@ struct Gemm {
   const void *a, *b;
   const void* bias;  // Or null.
   void* c;
+  bool accumulate = false;  // Whether the product is added to what C holds.
 };
 
 // How BLAS can read the transpose of a row-major [rows, columns] or [batch, rows, columns] view

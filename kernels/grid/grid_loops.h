@@ -19,6 +19,8 @@
 //   Upload(host, device, bytes)    copies from host memory, which may be reused on return
 //   SortPairs(pairs)               sorts stably
 //   Multiply(gemm)                 returns false if the library has no algorithm for the product
+//   Attend(fused_attention)        returns false if the library cannot run that shape
+//   Download(device, host, bytes)  waits for the stream, and copies to host memory
 //   Reach(tensor)                  lets kernels use another Device's tensor
 //   bad_index()                    returns the flag of bad_index.h
 namespace weft::kernels {

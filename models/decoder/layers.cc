@@ -54,9 +54,13 @@ class DecoderEmbedding : public DecoderModule {
  protected:
   Tensors Forward(const Tensors& inputs) override {
     const DTensor& ids = Only(inputs);
-    const int64_t first = arguments().As<DecoderArguments>().first_position;
+    const auto call = arguments().As<DecoderArguments>();
+    const int64_t first = call.first_position;
     if (first < 0) Fail("the first position cannot be negative: {}", first);
     if (positions_ == nullptr) return {WithDropout(tokens_(ids))};
+    if (call.positions.defined()) {
+      return {WithDropout(tokens_(ids) + Embedding(**positions_, call.positions))};
+    }
     const int64_t end = first + ids.size(1), context = positions_->shape()[0];
     if (end > context) {
       Fail("{} positions are more than the model's context length, {}", end, context);
@@ -91,14 +95,20 @@ class DecoderAttention : public DecoderModule {
  protected:
   Tensors Forward(const Tensors& inputs) override {
     const auto call = arguments().As<DecoderArguments>();
-    auto [query, key, value] = Project(Only(inputs), call.first_position);
+    auto [query, key, value] = Project(Only(inputs), call);
     AttentionOptions options = {.causal = call.mask.causal,
                                 .dropout = training() ? dropout_rate_ : 0,
-                                .scale = description_.scale};
+                                .scale = description_.scale,
+                                .lengths = call.mask.lengths,
+                                .documents = call.mask.documents};
+    // Without a cache, the keys are those of the input, whatever positions its tokens have.
     if (call.cache != nullptr) {
       if (!call.mask.causal) Fail("a key/value cache needs a causal mask");
-      std::tie(key, value) = call.cache->Update(block_, call.first_position, key, value);
+      std::tie(key, value) = call.positions.defined()
+                                 ? call.cache->Update(block_, call.positions, key, value)
+                                 : call.cache->Update(block_, call.first_position, key, value);
       options.first_query = call.first_position;
+      options.positions = call.positions;
     }
     const DTensor mixed = Attention(query, key, value, options);
     return {WithDropout((*out_)(description_.fused ? Squeeze(mixed, 3) : mixed))};
@@ -106,18 +116,18 @@ class DecoderAttention : public DecoderModule {
 
  private:
   // The queries, keys and values, in the shapes that Attention takes.
-  std::tuple<DTensor, DTensor, DTensor> Project(const DTensor& x, int64_t first) {
+  std::tuple<DTensor, DTensor, DTensor> Project(const DTensor& x, const DecoderArguments& call) {
     if (!description_.fused) {
-      return {Rotate((*query_)(x), first), Rotate((*key_)(x), first), (*value_)(x)};
+      return {Rotate((*query_)(x), call), Rotate((*key_)(x), call), (*value_)(x)};
     }
     // Each part is [batch, positions, 1, heads, dim], and a head is a group of one query.
     const Tensors parts = Split((*qkv_)(x), 1, 2);
-    return {Rotate(Transpose(parts[0], 2, 3), first), Rotate(Squeeze(parts[1], 2), first),
+    return {Rotate(Transpose(parts[0], 2, 3), call), Rotate(Squeeze(parts[1], 2), call),
             Squeeze(parts[2], 2)};
   }
 
   // The frequencies follow from the config, so they are not a buffer that a checkpoint would hold.
-  DTensor Rotate(const DTensor& x, int64_t first) {
+  DTensor Rotate(const DTensor& x, const DecoderArguments& call) {
     const std::vector<double>& frequencies = description_.rotary_frequencies;
     if (frequencies.empty()) return x;
     if (!table_.defined() || table_.mesh() != x.mesh() || table_.dtype() != Widened(x.dtype()) ||
@@ -126,7 +136,8 @@ class DecoderAttention : public DecoderModule {
                                        Placements(x.mesh().ndim(), Replicate()), frequencies);
       table_ = MoveTo(Cast(exact, Widened(x.dtype())), x.spec().device());
     }
-    return Rotary(x, table_, first);
+    if (call.positions.defined()) return Rotary(x, table_, call.positions);
+    return Rotary(x, table_, call.first_position);
   }
 
   AttentionDescription description_;
@@ -150,9 +161,10 @@ class DecoderMlp : public DecoderModule {
  protected:
   Tensors Forward(const Tensors& inputs) override {
     const DTensor& x = Only(inputs);
-    DTensor hidden = Activate((*(gate_ != nullptr ? gate_ : up_))(x));
-    if (gate_ != nullptr) hidden = hidden * (*up_)(x);
-    return {WithDropout((*down_)(hidden))};
+    if (gate_ == nullptr) return {WithDropout((*down_)(Activate((*up_)(x))))};
+    const DTensor gate = (*gate_)(x), up = (*up_)(x);
+    const bool fused = activation_ == ModelConfig::Activation::kSilu;
+    return {WithDropout((*down_)(fused ? SwiGlu(gate, up) : Activate(gate) * up))};
   }
 
  private:
@@ -177,8 +189,10 @@ class DecoderBlock : public DecoderModule {
 
  protected:
   Tensors Forward(const Tensors& inputs) override {
-    const DTensor x = Only(inputs) + attention_(attention_norm_(Only(inputs)), arguments());
-    return {x + mlp_(mlp_norm_(x))};
+    const DTensor& x = Only(inputs);
+    // Given two inputs, a norm returns the norm of their sum, and the sum.
+    const Tensors added = mlp_norm_(Tensors{x, attention_(attention_norm_(x), arguments())});
+    return {added[1] + mlp_(added[0])};
   }
 
  private:

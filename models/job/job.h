@@ -30,6 +30,9 @@ struct TrainerOptions {
   int stages_per_rank = 0;
   // 0 means the size of pp. There are never more than rows.
   int microbatches = 0;
+  // What gradients and activations travel as when they are summed over ranks. It is f32, or bf16
+  // for a model that computes in bf16.
+  DType reduce_dtype = DType::kF32;
 };
 
 // How a model is trained or served, apart from the model itself and its data. A new field also
@@ -101,6 +104,8 @@ inline std::vector<JobField> JobFields(Job& job) {
        "Run each block again in backward, to save memory"},
       {"sequence-parallel", &options.sequence_parallel, kTraining,
        "Split positions over tp between the products"},
+      {"reduce-dtype", &options.reduce_dtype, kTraining,
+       "What sums over ranks travel as: f32, or bf16 with --dtype bf16"},
       {"dropout", &job.dropout, kTraining, "Replaces the config's dropout rates"},
       {"lr", &options.rate.peak, kTrain, "AdamW's learning rate"},
       {"warmup", &options.rate.warmup_steps, kTrain,

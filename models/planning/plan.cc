@@ -43,6 +43,10 @@ const RankSummary& JobPlan::Fullest() const {
   return *std::ranges::max_element(ranks, {}, [](const RankSummary& r) { return r.memory.peak; });
 }
 
+const RankSummary& JobPlan::Busiest() const {
+  return *std::ranges::max_element(ranks, {}, &RankSummary::compute_seconds);
+}
+
 std::vector<TrafficTotal> JobPlan::Traffic() const {
   std::map<std::pair<std::string, std::string>, TrafficTotal> most;
   for (const RankSummary& rank : ranks) {

@@ -15,6 +15,8 @@ namespace weft::internal {
 struct JobPlan {
   // The rank with the highest peak.
   const RankSummary& Fullest() const;
+  // The rank that computes for longest.
+  const RankSummary& Busiest() const;
   // For each kind of collective and set of axes, the total of the rank that receives the most.
   std::vector<TrafficTotal> Traffic() const;
   // The mean share of the step that ranks wait for other stages.

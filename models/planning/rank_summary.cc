@@ -36,6 +36,8 @@ class Summarizer {
         ++reshards_[{open_.empty() ? 0 : open_.back(), event.name}];
         break;
       case Kind::kKernel:
+        if (InStep()) AddKernel(event, time);
+        break;
       case Kind::kWait:
         break;
     }
@@ -49,6 +51,12 @@ class Summarizer {
       total.axes = key.second != 0 ? tracer_.text(key.second) : format_as(AxisRole::kPipeline);
       summary_.traffic.push_back(std::move(total));
     }
+    for (auto& [key, total] : kernels_) {
+      total.name = tracer_.text(key.first);
+      total.body = key.second;
+      summary_.kernels.push_back(std::move(total));
+    }
+    std::ranges::stable_sort(summary_.kernels, std::greater(), &KernelTotal::seconds);
     for (const auto& [key, count] : reshards_) {
       summary_.reshards.push_back(
           {std::string(tracer_.text(key.first)), std::string(tracer_.text(key.second)), count});
@@ -105,6 +113,14 @@ class Summarizer {
     total.seconds += time.end - time.start;
   }
 
+  void AddKernel(const TraceEvent& event, Forecast::Interval time) {
+    KernelTotal& total = kernels_[{event.name, event.gpu_body}];
+    ++total.count;
+    total.bytes += event.bytes;
+    total.flops += static_cast<double>(event.flops);
+    total.seconds += time.end - time.start;
+  }
+
   const Tracer& tracer_;
   double step_seconds_;
   RankSummary summary_;
@@ -112,6 +128,7 @@ class Summarizer {
   bool in_step_ = false;
   int64_t live_ = 0;
   std::map<std::pair<int, int>, TrafficTotal> traffic_;
+  std::map<std::pair<int, kernels::GpuBody>, KernelTotal> kernels_;
   std::map<std::pair<int, int>, int64_t> reshards_;
 };
 

@@ -21,6 +21,14 @@ struct TrafficTotal {
   double seconds = 0;            // Of moving data, hidden or not.
 };
 
+// All calls of one kernel that a GPU would give to one body.
+struct KernelTotal {
+  std::string name;
+  kernels::GpuBody body = kernels::GpuBody::kPortable;
+  int64_t count = 0, bytes = 0;
+  double flops = 0, seconds = 0;
+};
+
 struct ImplicitReshard {
   std::string module, description;
   int64_t count = 0;
@@ -39,6 +47,7 @@ struct RankSummary {
   MemoryUse memory;
   double compute_seconds = 0, traffic_seconds = 0, idle_seconds = 0;
   std::vector<TrafficTotal> traffic;
+  std::vector<KernelTotal> kernels;
   std::vector<ImplicitReshard> reshards;
   std::vector<Phase> phases;
   std::vector<int64_t> memory_curve;  // The most that is live in each equal slice of the step.

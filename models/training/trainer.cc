@@ -57,6 +57,7 @@ class Trainer::Parts {
 
   StepResult Step(const RowSource& rows) {
     const StrictScope strict(world_);
+    const ReduceDTypeScope sums(world_, job_.options.reduce_dtype);
     SetRandomPosition(world_, {.step = steps()});
     const DTensor loss = pipeline_.Train(Microbatches(rows));
 
@@ -70,6 +71,7 @@ class Trainer::Parts {
 
   double Loss(const RowSource& rows) {
     const StrictScope strict(world_);
+    const ReduceDTypeScope sums(world_, job_.options.reduce_dtype);
     SetRandomPosition(world_, {.step = steps()});
     return pipeline_.Evaluate(Microbatches(rows)).ItemOr(0.0);
   }
@@ -135,6 +137,11 @@ void Trainer::Check(const DeviceMesh& mesh, const ModelConfig& config,
   if (options.batch < 1 || options.batch > kMaxBatchTokens / options.sequence) {
     Fail("the batch must have from 1 to {} rows, not {}", kMaxBatchTokens / options.sequence,
          options.batch);
+  }
+  if (options.reduce_dtype != DType::kF32 &&
+      (options.reduce_dtype != DType::kBF16 || options.dtype != DType::kBF16)) {
+    Fail("--reduce-dtype must be f32, or bf16 with --dtype bf16, not {} with --dtype {}",
+         options.reduce_dtype, options.dtype);
   }
   options.rate.At(1);
   if (!std::isfinite(options.weight_decay) || options.weight_decay < 0) {

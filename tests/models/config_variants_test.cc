@@ -80,5 +80,17 @@ TEST_CASE("the padding row starts at 0, and the other rows start as without it")
   CHECK(first_rows(-1) == expected);
 }
 
+TEST_CASE("a config's dtype is read under its old and its new key") {
+  const auto dtype_of = [](const std::string& member) {
+    return ModelConfig::Parse(R"({"model_type": "gpt2", "vocab_size": 5, "n_positions": 4,
+        "n_embd": 2, "n_layer": 1, "n_head": 1, )" +
+                              member + "}")
+        .dtype;
+  };
+  CHECK(dtype_of(R"("torch_dtype": "bfloat16")") == DType::kBF16);
+  CHECK(dtype_of(R"("dtype": "float16", "torch_dtype": "float32")") == DType::kF16);
+  CHECK(!dtype_of(R"("dtype": "auto")"));
+}
+
 }  // namespace
 }  // namespace weft

@@ -64,6 +64,22 @@ TEST_CASE("the mask decides whether a token sees later ones") {
   });
 }
 
+TEST_CASE("packed documents and padded rows get the logits that each text gets alone") {
+  WithEachFamily([](LanguageModel& model) {
+    const DTensor first = model(Row(model, {5, 6})), second = model(Row(model, {9, 8, 7}));
+    const DecoderArguments packed = {.mask = {.documents = Row(model, {0, 0, 1, 1, 1})},
+                                     .positions = Row(model, {0, 1, 0, 1, 2})};
+    const DTensor both = model(Row(model, {5, 6, 9, 8, 7}), nn::Arguments(packed));
+    Expect(Distance(both, Cat({first, second}, 1)) < 1e-4);
+
+    DecoderArguments open = {.mask = {.causal = false}};
+    const DTensor alone = model(Row(model, {5, 6}), nn::Arguments(open));
+    open.mask.lengths = Squeeze(Row(model, {2}), 0);
+    const DTensor padded = model(Row(model, {5, 6, 1, 1}), nn::Arguments(open));
+    Expect(Distance(Slice(padded, 1, 0, 2), alone) < 1e-4);
+  });
+}
+
 TEST_CASE("a recomputed block sees the arguments of its first call") {
   Launch({.ranks = 1}, [](World& world) {
     const auto gradient_norm = [&](bool recompute, bool causal) {

@@ -10,6 +10,7 @@
 #include "weft/dtensor/ops/reductions.h"
 #include "weft/models/generate.h"
 #include "weft/tests/models/answers.h"
+#include "weft/tests/support/devices.h"
 #include "weft/tests/support/expect.h"
 
 namespace weft {
@@ -42,8 +43,9 @@ void WithModel(const Case& test,
     stages.clear();
     for (int i = 0; i < mesh.size(*pp); ++i) stages.push_back(mesh.Select("pp", i));
   }
-  REQUIRE_NOTHROW(
-      Launch({.ranks = mesh.size(), .seed = test.seed, .strict = true}, [&](World& world) {
+  REQUIRE_NOTHROW(Launch(
+      {.ranks = mesh.size(), .device = testing::TestDevice(), .seed = test.seed, .strict = true},
+      [&](World& world) {
         LanguageModel model(config, test.dtype);
         model.BindStages(world, stages);
         if (mesh.FindAxis("tp")) model.Parallelize("tp", test.sequence_parallel);
@@ -77,7 +79,8 @@ void ExpectNear(double actual, double expected, std::string_view what) {
          fmt::format("{} is {}, not {}", what, actual, expected));
 }
 
-TEST_CASE("every mesh generates what transformers does") {
+TEST_CASE("every mesh generates what transformers does", "[devices]") {
+  const testing::OnEachDevice each_device;
   for (const char* name : kModels) {
     const Json answers = testing::ModelAnswers(name);
     for (const Case& test : std::vector<Case>{{name, "tp=1"},
@@ -126,7 +129,9 @@ TEST_CASE(
   }
 }
 
-TEST_CASE("every mesh gives transformers' loss and gradients, with no implicit traffic") {
+TEST_CASE("every mesh gives transformers' loss and gradients, with no implicit traffic",
+          "[devices]") {
+  const testing::OnEachDevice each_device;
   for (const char* name : kModels) {
     const Json answers = testing::ModelAnswers(name);
     for (const Case& test : std::vector<Case>{

@@ -5,6 +5,7 @@
 #include "weft/pipeline/schedule/csv.h"
 #include "weft/tests/comm/nccl_checker/nccl_checker.h"
 #include "weft/tests/pipeline/tiny_model.h"
+#include "weft/tests/support/devices.h"
 #include "weft/tests/support/files.h"
 
 // Losses and gradients against one device, with dropout, tied weights and ignored labels.
@@ -45,7 +46,8 @@ TEST_CASE("a three-dimensional pipeline keeps NCCL's rules") {
   }
 }
 
-TEST_CASE("microbatches may be fewer than the stages, or no multiple of them") {
+TEST_CASE("microbatches may be fewer than the stages, or no multiple of them", "[devices]") {
+  const testing::OnEachDevice each_device;
   const TwoSteps expected(6, 11);
   for (ScheduleKind kind : kTrainingKinds) {
     for (int microbatches : {1, 3, 10, 11}) ExpectSameOn(expected, {{"pp", 4}}, kind, microbatches);
@@ -61,7 +63,8 @@ TEST_CASE("a batch with fewer rows than microbatches runs as fewer") {
   ExpectSameOn(TwoSteps(2, 3), {{"pp", 2}, {"dp", 2}}, kInterleaved, 8);
 }
 
-TEST_CASE("neighbours may have any meshes") {
+TEST_CASE("neighbours may have any meshes", "[devices]") {
+  const testing::OnEachDevice each_device;
   const TwoSteps expected(2, 7);
   const std::vector<std::vector<const char*>> layouts = {
       {"tp=2@0,1", "tp=3@2..4", "tp=1@5"},
@@ -91,7 +94,9 @@ void ExpectTableRuns(const std::string& csv) {
   }));
 }
 
-TEST_CASE("a hand-written table runs, with microbatches out of order and mixed backward passes") {
+TEST_CASE("a hand-written table runs, with microbatches out of order and mixed backward passes",
+          "[devices]") {
+  const testing::OnEachDevice each_device;
   ExpectTableRuns(
       "1F2,1F0,1I0,1F1,1B1,1B2,1W0\n"
       "0F0,0F2,0F1,2F0,2B0,2F2,(2F1;2I2)OVERLAP_F_B,2B1,0I2,0B0,2W2,0B1,0W2");

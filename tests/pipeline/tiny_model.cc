@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "weft/dtensor/scopes.h"
+#include "weft/tests/support/devices.h"
 
 namespace weft::testing {
 namespace {
@@ -61,7 +62,12 @@ void Descend(nn::Module& model, World& world) {
 }  // namespace
 
 LaunchOptions Strict(int ranks) {
-  return {.ranks = ranks, .threads = 1, .seed = 5, .timeout_seconds = 120, .strict = true};
+  return {.ranks = ranks,
+          .device = TestDevice(),
+          .threads = 1,
+          .seed = 5,
+          .timeout_seconds = 120,
+          .strict = true};
 }
 
 DeviceMesh On(std::vector<int> ranks) {

@@ -8,8 +8,10 @@
 #include "weft/comm/nccl/nccl_api.h"
 #include "weft/io/json.h"
 #include "weft/kernels/builtin/matmul.h"
+#include "weft/kernels/cuda/library_checks.h"
 #include "weft/kernels/cuda_device.h"
 #include "weft/tools/cli/commands.h"
+#include "weft/tools/cli/standard_streams.h"
 #include "weft/tools/cli/table.h"
 #include "weft/tools/cli/version.h"
 
@@ -89,6 +91,25 @@ Finding ExamineNccl(int gpus) {
              [&] { TestRanks(ranks, DeviceKind::kCuda); });
 }
 
+// A GPU's library is checked on one GPU, since all of a host's GPUs run the same code.
+Finding ExamineLibrary(const std::string& name, bool products) {
+  std::vector<kernels::LibraryUse> uses = kernels::LibraryUse::All();
+  std::erase_if(uses, [&](const kernels::LibraryUse& use) {
+    return (use.call == kernels::LibraryUse::Call::kProduct) != products;
+  });
+  if (!products && !kernels::UsesCudnn()) {
+    return {name, "missing", "weft was built without cuDNN, or WEFT_CUDNN is 0"};
+  }
+  if (ThisProcess().rank != 0) return {name, "untested", "rank 0 tests it"};
+  const std::string detail = fmt::format("{} kinds of call against the portable body", uses.size());
+  Note(fmt::format("checking {}: {}", name, detail));
+  return Try(name, detail, [&] {
+    const std::shared_ptr<Device> gpu = MakeCudaDevice();
+    std::erase_if(uses, [&](const auto& use) { return kernels::TrustsLibrary(*gpu, use); });
+    if (!uses.empty()) FailRun("it refuses {} kinds of call, such as {}", uses.size(), uses[0]);
+  });
+}
+
 std::vector<Finding> Examine() {
   std::vector<Finding> findings = {
       {"build", "ok", fmt::format("compiler {}", __VERSION__)},
@@ -104,6 +125,10 @@ std::vector<Finding> Examine() {
   findings.push_back(ExamineThreads(count > 0));
   findings.push_back(ExamineMpi());
   findings.push_back(ExamineNccl(count));
+  if (count > 0) {
+    findings.push_back(ExamineLibrary("cublaslt", /*products=*/true));
+    findings.push_back(ExamineLibrary("cudnn", /*products=*/false));
+  }
   return findings;
 }
 

@@ -30,7 +30,7 @@ struct Flags {
   Job job = {.inference = true};
   GenerateOptions options;
   bool ignore_end = false, ignore_generation_config = false, json = false;
-  bool chose_sampling = false;
+  bool chose_sampling = false, chose_dtype = false;
   RunOptions run;
 };
 
@@ -172,7 +172,12 @@ void RunGenerate(Flags& flags) {
   Transcript transcript(tokenizer, flags);
   const auto generate = [&](World& world) {
     LanguageModel model(config);
-    BuildStages(world, job, model, model.Recipe());
+    Job placed = job;
+    // A CPU is quickest in f32, and a GPU in the 16 bits that most weights come in.
+    if (!flags.chose_dtype && world.default_device() == DeviceKind::kCuda) {
+      placed.options.dtype = config.dtype.value_or(job.options.dtype);
+    }
+    BuildStages(world, placed, model, model.Recipe());
     model.LoadWeights(weights);
 
     GenerateOptions options = flags.options;
@@ -189,6 +194,7 @@ void RunGenerate(Flags& flags) {
   };
   flags.run.Run(job.mesh, generate, [&](Facts& facts) {
     facts.erase("--model");
+    if (!flags.chose_dtype) facts["--dtype"] = "the default";
     facts["--logits"] = Presence(flags.logits_path);
     facts["the model's config"] = Contents(config.json);
     facts["the ids of --prompt"] = Contents(Json(prompt).Dump());
@@ -224,6 +230,7 @@ void AddGenerateCommand(Command weft) {
   flags->run.AddLaunchFlagsTo(command);
   command.Action([command, flags] {
     CheckJobFlags(command, flags->job);
+    flags->chose_dtype = command.Given("--dtype");
     flags->chose_sampling =
         command.Given("--temperature") || command.Given("--top-k") || command.Given("--top-p");
     if (flags->chose_sampling && !command.Given("--temperature")) {

@@ -46,6 +46,7 @@ std::vector<std::string> Choices(Job job, int other_commands = 0) {
   for (const JobField& field : PlannedFields(job, other_commands)) {
     const std::string value = FormatField(field);
     if (value == "0" || value == "false") continue;
+    if (field.name == "reduce-dtype" && job.options.reduce_dtype == DType::kF32) continue;
     if (field.resume == JobField::Resume::kWithSamePipeline && !job.pipelined()) continue;
     choices.push_back(fmt::format("{}{}", field.name, value == "true" ? "" : " " + value));
   }
@@ -112,6 +113,33 @@ Json TrafficJson(const std::vector<internal::TrafficTotal>& totals) {
                   .Set("seconds", seconds));
   }
   return list;
+}
+
+Json KernelsJson(const RankSummary& rank) {
+  Json list = Json::Array();
+  for (const auto& [name, body, count, bytes, flops, seconds] : rank.kernels) {
+    list.Push(Json::Object()
+                  .Set("name", name)
+                  .Set("body", format_as(body))
+                  .Set("count", count)
+                  .Set("flops", flops)
+                  .Set("bytes", bytes)
+                  .Set("seconds", seconds));
+  }
+  return list;
+}
+
+// Lists the kernels that take the most time.
+Rows KernelRows(const RankSummary& rank) {
+  constexpr size_t kShown = 6;
+  Rows rows = {
+      {fmt::format("kernel on rank {}", rank.rank), "body on a GPU", "count", "est. time"}};
+  for (const internal::KernelTotal& total : rank.kernels) {
+    if (rows.size() > kShown) break;
+    rows.push_back({total.name, std::string(format_as(total.body)), std::to_string(total.count),
+                    FormatSeconds(total.seconds)});
+  }
+  return rows;
 }
 
 Json TensorsJson(const JobPlan& plan) {
@@ -262,6 +290,7 @@ std::string PlanText(const JobPlan& plan, const PlanSubject& subject) {
                                  WithCommas(plan.parameters), plan.job.mesh, plan.job.mesh.size(),
                                  subject.cluster.name, DescribeJob(plan.job));
   text += FormatTable(TensorRows(plan)) + "\n" + FormatTable(MemoryRows(plan)) + "\n";
+  text += FormatTable(KernelRows(plan.Busiest())) + "\n";
   const Rows traffic = TrafficRows(plan);
   text += traffic.size() > 1 ? FormatTable(traffic) + "\n" : "No traffic.\n";
   for (const std::string& finding : Findings(plan)) text += finding + "\n";
@@ -293,7 +322,8 @@ Json PlanJson(const JobPlan& plan, const PlanSubject& subject) {
   }
   json.Set("command", PlanCommand(job, subject))
       .Set("run_command", RunCommand(job, subject))
-      .Set("collectives", TrafficJson(plan.Traffic()));
+      .Set("collectives", TrafficJson(plan.Traffic()))
+      .Set("kernels", KernelsJson(plan.Busiest()));
   AddRanks(plan, json);
   return std::move(json).Set("tensors", TensorsJson(plan));
 }

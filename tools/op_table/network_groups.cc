@@ -56,7 +56,10 @@ DTensors CallRotary(Inputs in, const Settings& s) {
 }
 
 DTensors CallAttention(Inputs in, const Settings& s) {
-  AttentionOptions options = {.causal = s.Flag("is_causal"), .dropout = s.Real("dropout_p")};
+  AttentionOptions options = {.causal = s.Flag("is_causal"),
+                              .dropout = s.Real("dropout_p"),
+                              .window = s.Integer("window"),
+                              .mask = Optional(in, 3)};
   if (s.Has("scale")) options.scale = s.Real("scale");
   const bool grouped = in[0].ndim() == 5 && in[1].ndim() == 4;
   return {(grouped ? Attention : ScaledDotProductAttention)(in[0], in[1], in[2], options)};
@@ -80,6 +83,19 @@ constexpr Op kNetworks[] = {
      [](Inputs in, const Settings& s) { return DTensors{LogSoftmax(in[0], s.Dim())}; }},
     {"layer_norm", "input [weight] [bias]", "normalized_shape=None eps=1e-5", CallLayerNorm},
     {"rms_norm", "input [weight]", "normalized_shape=None eps=None", CallRmsNorm},
+    {"add_layer_norm", "input residual [weight] [bias]", "eps=1e-5",
+     [](Inputs in, const Settings& s) {
+       const NormedSum both =
+           AddLayerNorm(in[0], in[1], Optional(in, 2), Optional(in, 3), s.Real("eps"));
+       return DTensors{both.normed, both.sum};
+     }},
+    {"add_rms_norm", "input residual [weight]", "eps=1e-6",
+     [](Inputs in, const Settings& s) {
+       const NormedSum both = AddRmsNorm(in[0], in[1], Optional(in, 2), s.Real("eps"));
+       return DTensors{both.normed, both.sum};
+     }},
+    {"swiglu", "gate up", "",
+     [](Inputs in, const Settings&) { return DTensors{SwiGlu(in[0], in[1])}; }},
     {"dropout", "input", "p=0.5 training|train=True",
      [](Inputs in, const Settings& s) {
        return DTensors{Dropout(in[0], s.Flag("training") ? s.Real("p") : 0)};
@@ -89,8 +105,9 @@ constexpr Op kNetworks[] = {
     {"mse_loss", "input target", "reduction=mean",
      [](Inputs in, const Settings& s) { return DTensors{MseLoss(in[0], in[1], ReductionOf(s))}; }},
     {"rotary rotary_embedding rope", "input", "theta|base=10000 start|offset=0 dim=1", CallRotary},
-    {"scaled_dot_product_attention attention sdpa", "query key value",
-     "is_causal|causal=False dropout_p|dropout=0 scale=None enable_gqa=True", CallAttention},
+    {"scaled_dot_product_attention attention sdpa", "query key value [attn_mask]",
+     "is_causal|causal=False dropout_p|dropout=0 scale=None enable_gqa=True window=0",
+     CallAttention},
 };
 
 }  // namespace

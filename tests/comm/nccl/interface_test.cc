@@ -54,6 +54,7 @@ TEST_CASE("our declarations agree with nccl.h") {
   WEFT_SAME_VALUE(NcclType::kI64, ncclInt64);
   WEFT_SAME_VALUE(NcclType::kF32, ncclFloat32);
   WEFT_SAME_VALUE(NcclType::kF64, ncclFloat64);
+  WEFT_SAME_VALUE(NcclType::kBF16, ncclBfloat16);
   WEFT_SAME_VALUE(NcclOp::kSum, ncclSum);
   WEFT_SAME_VALUE(NcclOp::kMax, ncclMax);
   WEFT_SAME_VALUE(NcclOp::kMin, ncclMin);

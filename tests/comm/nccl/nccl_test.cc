@@ -2,6 +2,8 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
+#include "weft/base/error.h"
+#include "weft/comm/nccl/nccl_api.h"
 #include "weft/comm/threads/launch_threads.h"
 #include "weft/kernels/builtin/fill.h"
 #include "weft/kernels/cuda_device.h"
@@ -91,6 +93,55 @@ TEST_CASE("a view larger than the staging limit goes in rounds") {
     ExpectEq(NcclCallCount("AllGather"), 2);
     ExpectEq(NcclCallCount("Send"), 2);
   }));
+}
+
+TEST_CASE("a large collective that is to go in one call does so") {
+  REQUIRE_NOTHROW(LaunchOnNcclChecker({.ranks = 2}, [](World& world) {
+    constexpr int64_t kCount = 3 << 20;  // 12 MiB for each member, which would take two rounds.
+    const Tensor own = Tensor::Full(world.device(), {1, kCount}, world.rank() + 1, DType::kF32);
+    const Tensor whole = Tensor::Empty(world.device(), {2, kCount}, DType::kF32);
+    const Tensor parts[] = {whole.Narrow(0, 0, 1), whole.Narrow(0, 1, 1)};
+    const int64_t before = world.device().memory().peak_bytes;
+    world.all().Run(
+        {.kind = kAllGather, .sends = {&own, 1}, .receives = parts, .in_one_call = true});
+    world.all().Run(
+        {.kind = kReduceScatter, .sends = parts, .receives = {&own, 1}, .in_one_call = true});
+    ExpectEq(world.device().memory().peak_bytes, before);
+    ExpectValues(own.Narrow(1, kCount - 1, 1), [&](int64_t) { return 2 * (world.rank() + 1); });
+    ExpectEq(NcclCallCount("AllGather"), 1);
+    ExpectEq(NcclCallCount("ReduceScatter"), 1);
+  }));
+}
+
+TEST_CASE("bf16 is summed in f32, unless the sum is to be narrow") {
+  REQUIRE_NOTHROW(LaunchOnNcclChecker({.ranks = 3}, [](World& world) {
+    for (const bool narrow : {false, true}) {
+      // In bf16, 256 + 1 is 256.
+      const Tensor x = Tensor::Full(world.device(), {2}, world.rank() == 0 ? 256 : 1, DType::kBF16);
+      world.all().Run(
+          {.kind = kAllReduce, .sends = {&x, 1}, .receives = {&x, 1}, .narrow_sum = narrow});
+      ExpectValues(x, [&](int64_t) { return narrow ? 256 : 258; });
+    }
+  }));
+}
+
+TEST_CASE("a fault on the second of two groups aborts both together") {
+  const auto stuck = [](int version, bool groups_aborts) {
+    LaunchOnNcclChecker({.ranks = 3, .timeout_seconds = 5}, [&](World& world) {
+      const Tensor x = Blank(world.device(), {4}, DType::kF32);
+      SetNcclVersion(version, groups_aborts);
+      if (world.rank() != 2) world.group(std::vector{0, 1}, DeviceKind::kCpu).AllReduce(x);
+      if (world.rank() == 1) return;
+      Communicator& second = world.group(std::vector{0, 2}, DeviceKind::kCpu);
+      if (world.rank() == 0) second.AllReduce(x);
+      world.host().Receive(0, "never sent");
+    });
+  };
+  CHECK_THROWS_AS(stuck(internal::kNcclWithGroupedAbort, true), Error);
+  CHECK_THROWS_AS(stuck(internal::kOldestNccl, false), Error);
+  // This is what aborting them one after the other would do.
+  CHECK_THROWS_WITH(stuck(internal::kNcclWithGroupedAbort, false),
+                    ContainsSubstring("ncclCommAbort waits for ever"));
 }
 
 TEST_CASE("an asynchronous error of NCCL ends all ranks") {

@@ -14,6 +14,8 @@ void LaunchOnNcclChecker(const LaunchOptions& options, const std::function<void(
 
 // How often it has called an NCCL function that moves data, such as "AllReduce" or "Send".
 int NcclCallCount(std::string_view function);
+// Sets the version that NCCL reports, and whether aborts in one group then begin together.
+void SetNcclVersion(int version, bool groups_aborts);
 // Gives its communicators an asynchronous error, and stops its traffic.
 void BreakNcclNetwork();
 

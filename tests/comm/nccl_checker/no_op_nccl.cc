@@ -5,7 +5,12 @@ namespace weft::testing {
 const internal::NcclApi& NoOpNccl() {
   using internal::NcclResult;
   constexpr auto kSucceed = [](auto...) { return NcclResult::kSuccess; };
-  static const internal::NcclApi kNoOp = {.GetUniqueId = kSucceed,
+  static const internal::NcclApi kNoOp = {.GetVersion =
+                                              [](int* version) {
+                                                *version = internal::kNcclWithGroupedAbort;
+                                                return NcclResult::kSuccess;
+                                              },
+                                          .GetUniqueId = kSucceed,
                                           .CommInitRankConfig = kSucceed,
                                           .CommGetAsyncError = kSucceed,
                                           .CommFinalize = kSucceed,

@@ -7,6 +7,8 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "weft/base/half.h"
+
 namespace weft::testing {
 namespace {
 
@@ -22,11 +24,11 @@ template <typename T>
 void Accumulate(NcclOp op, const std::string& part, std::string& total) {
   for (size_t at = 0; at < total.size(); at += sizeof(T)) {
     T a, b;
-    std::memcpy(&a, total.data() + at, sizeof(T));
-    std::memcpy(&b, part.data() + at, sizeof(T));
+    std::memcpy(static_cast<void*>(&a), total.data() + at, sizeof(T));
+    std::memcpy(static_cast<void*>(&b), part.data() + at, sizeof(T));
     if (op == NcclOp::kSum) {
-      a += b;
-    } else if (std::isnan(a) || (op == NcclOp::kMax ? b > a : b < a)) {
+      a = static_cast<T>(a + b);
+    } else if (std::isnan(static_cast<double>(a)) || (op == NcclOp::kMax ? b > a : b < a)) {
       a = b;
     }
     std::memcpy(total.data() + at, &a, sizeof(T));
@@ -35,11 +37,12 @@ void Accumulate(NcclOp op, const std::string& part, std::string& total) {
 
 std::string Reduce(const std::vector<NcclOperation*>& members) {
   const NcclType type = members[0]->type;
-  const auto accumulate = type == NcclType::kU8    ? Accumulate<uint8_t>
-                          : type == NcclType::kI32 ? Accumulate<int32_t>
-                          : type == NcclType::kI64 ? Accumulate<int64_t>
-                          : type == NcclType::kF32 ? Accumulate<float>
-                                                   : Accumulate<double>;
+  const auto accumulate = type == NcclType::kU8     ? Accumulate<uint8_t>
+                          : type == NcclType::kBF16 ? Accumulate<BFloat16>
+                          : type == NcclType::kI32  ? Accumulate<int32_t>
+                          : type == NcclType::kI64  ? Accumulate<int64_t>
+                          : type == NcclType::kF32  ? Accumulate<float>
+                                                    : Accumulate<double>;
   std::string total = members[0]->input;
   for (size_t i = 1; i < members.size(); ++i) accumulate(members[0]->op, members[i]->input, total);
   return total;
@@ -83,6 +86,7 @@ std::vector<int> MembersOf(const NcclOperation& operation) {
 }  // namespace
 
 size_t SizeOf(NcclType type) {
+  if (type == NcclType::kBF16) return 2;
   return type == NcclType::kU8 ? 1 : type == NcclType::kI32 || type == NcclType::kF32 ? 4 : 8;
 }
 
@@ -146,6 +150,11 @@ std::vector<NcclGroup> SimulatedStreams::TakeFinished(int rank, int64_t count) {
     stream.finished.pop_front();
   }
   return groups;
+}
+
+bool SimulatedStreams::IsRunning(int rank, const Clique* clique) const {
+  return std::ranges::any_of(streams_[rank].running,
+                             [&](const NcclGroup& group) { return group[0].clique == clique; });
 }
 
 std::vector<int> SimulatedStreams::Absent(int rank) {

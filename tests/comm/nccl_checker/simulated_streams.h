@@ -22,6 +22,7 @@ struct NcclOperation {
   internal::NcclOp op = internal::NcclOp::kSum;
   const void* in = nullptr;
   void* out = nullptr;
+  size_t in_bytes = 0;
 
   std::string input, output;  // Copies of the bytes, so that ranks never touch each other's memory.
   bool done = false;
@@ -46,6 +47,8 @@ class SimulatedStreams {
   int64_t finished(int rank) const { return enqueued(rank) - std::ssize(streams_[rank].running); }
   // Returns the finished groups among the first `count` that have not been taken yet.
   std::vector<NcclGroup> TakeFinished(int rank, int64_t count);
+  // Whether the stream has an unfinished call of this communicator.
+  bool IsRunning(int rank, const Clique* clique) const;
   // Returns the ranks that the head of the stream waits for.
   std::vector<int> Absent(int rank);
 

@@ -10,6 +10,7 @@
 #include "tests/dtensor/checkpoint/counting.h"
 #include "weft/dtensor/checkpoint/checkpoint_reader.h"
 #include "weft/dtensor/optim/optimizer.h"
+#include "weft/tests/support/devices.h"
 #include "weft/tests/support/files.h"
 
 namespace weft {
@@ -39,7 +40,8 @@ void ExpectRefused(const std::string& folder, std::initializer_list<std::string_
   });
 }
 
-TEST_CASE("a checkpoint loads in every layout, on any number of ranks") {
+TEST_CASE("a checkpoint loads in every layout, on any number of ranks", "[devices]") {
+  const testing::OnEachDevice each_device;
   const std::pair<const char*, const char*> layouts[] = {
       {"dp=1", "R"},          {"tp=3", "S0"},         {"tp=3", "S-1"},
       {"dp=2,tp=2", "S0,S0"}, {"dp=2,tp=2", "S-1,R"}, {"dp=2,tp=2", "S0@1,S0@0"},

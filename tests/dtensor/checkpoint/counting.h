@@ -7,13 +7,14 @@
 
 #include "weft/comm/launch.h"
 #include "weft/dtensor/dtensor.h"
+#include "weft/tests/support/devices.h"
 #include "weft/tests/support/expect.h"
 
 // Tensors whose elements count up, so that one in the wrong place shows.
 namespace weft::testing {
 
 inline void OnRanks(int ranks, const std::function<void(World&)>& program) {
-  Launch({.ranks = ranks, .threads = 1, .strict = true}, program);
+  Launch({.ranks = ranks, .device = testing::TestDevice(), .threads = 1, .strict = true}, program);
 }
 
 inline std::vector<double> CountFrom(double first, const Shape& shape) {

@@ -7,6 +7,7 @@
 #include "weft/dtensor/ops/reductions.h"
 #include "weft/dtensor/parallel/parallelize.h"
 #include "weft/dtensor/scopes.h"
+#include "weft/tests/support/devices.h"
 #include "weft/tests/support/expect.h"
 
 namespace weft {
@@ -146,10 +147,11 @@ TEST_CASE("layers of one shape start differently, within PyTorch's bounds") {
   });
 }
 
-TEST_CASE("any one axis of a deep mesh gives one rank's loss and gradients") {
+TEST_CASE("any one axis of a deep mesh gives one rank's loss and gradients", "[devices]") {
+  const DeviceKind device = testing::EachDevice();
   for (const char* text : {"tp=3", "tp=2,dp=2", "a=1,tp=2,b=2", "dp=2,tp=2@3,0,2,1", "tp=8"}) {
     const DeviceMesh mesh = DeviceMesh::Parse(text);
-    Launch({.ranks = mesh.size(), .strict = true}, [&](World& world) {
+    Launch({.ranks = mesh.size(), .device = device, .strict = true}, [&](World& world) {
       const auto expected = StepOnOneRank(world);
       for (const bool fill_first : {false, true}) {
         Gated module;

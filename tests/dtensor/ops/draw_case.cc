@@ -348,13 +348,36 @@ class CaseBuilder {
                   : Shape{batch, heads, keys, i == 0 ? dim : dice_.Between(1, 4)},
           untouched);
     }
+    if (dice_.OneIn(2)) {
+      const Shape scores = grouped ? Shape{batch, queries, heads, group, keys}
+                                   : Shape{batch, heads * group, queries, keys};
+      const Shape mask = Smaller(scores);
+      std::string letters = (grouped ? "b_h__" : untouched).substr(scores.size() - mask.size());
+      for (int i = 1; i <= mask.size(); ++i) {
+        if (mask[mask.size() - i] != scores[scores.size() - i]) letters[mask.size() - i] = '_';
+      }
+      Add(mask, letters, dice_.OneIn(2) ? kBool : dtype_);
+    }
+    Set("window", dice_.Pick({0, 0, 1, 2}));
     Set("is_causal", dice_.OneIn(2));
     Set("dropout_p", dice_.Pick({0.0, 0.0, 0.25}));
   }
 
   bool Network() {
+    // These ops refuse all but floats, and a refusal tests little.
+    if (!IsFloat(dtype_) && !dice_.OneIn(3)) dtype_ = kF64;
     if (Is("layer_norm rms_norm")) {
       AddNorm();
+    } else if (Is("add_layer_norm add_rms_norm")) {
+      const Shape shape = dice_.Sizes(1, 3);
+      Set("eps", 0.125);
+      for (int i = 0; i < 2; ++i) Add(shape, Without(shape, shape.size() - 1));
+      for (int more = dice_.Below(Is("add_layer_norm") ? 3 : 2); more > 0; --more) {
+        Add({shape.back()}, "_");
+      }
+    } else if (Is("swiglu")) {
+      const Shape shape = dice_.Sizes(0, 3);
+      for (int i = 0; i < 2; ++i) Add(shape, Except(shape));
     } else if (Is("cross_entropy")) {
       AddCrossEntropy();
     } else if (Is("scaled_dot_product_attention")) {

@@ -78,20 +78,36 @@ Arrays EinsumOracle(Call c) {
 }
 
 // Layer norm subtracts each row's mean, and RMS norm does not.
+Array Normalized(const Arrays& in, int64_t n, double epsilon, bool center) {
+  const Array& x = in[0];
+  return Tabulate(x.shape, [&](Index i) {
+    const auto first = x.values.begin() + PositionOf(x.shape, i) / n * n;
+    const double mean = center ? SumOf({first, first + n}) / n : 0;
+    double squares = 0;
+    for (int64_t j = 0; j < n; ++j) squares += std::pow(first[j] - mean, 2);
+    const double normalized = (At(x, i) - mean) / std::sqrt(squares / n + epsilon);
+    return normalized * (in.size() > 1 ? At(in[1], i) : 1) + (in.size() > 2 ? At(in[2], i) : 0);
+  });
+}
+
 auto Normalizing(bool center) {
   return [=](Call c) -> Arrays {
-    const Array& x = c.in[0];
-    const int64_t n = c.s.DimList("normalized_shape").product();
-    return {Tabulate(x.shape, [&](Index i) {
-      const auto first = x.values.begin() + PositionOf(x.shape, i) / n * n;
-      const double mean = center ? SumOf({first, first + n}) / n : 0;
-      double squares = 0;
-      for (int64_t j = 0; j < n; ++j) squares += std::pow(first[j] - mean, 2);
-      const double normalized = (At(x, i) - mean) / std::sqrt(squares / n + c.s.Real("eps"));
-      return normalized * (c.in.size() > 1 ? At(c.in[1], i) : 1) +
-             (c.in.size() > 2 ? At(c.in[2], i) : 0);
-    })};
+    return {Normalized(c.in, c.s.DimList("normalized_shape").product(), c.s.Real("eps"), center)};
   };
+}
+
+auto AddingAndNormalizing(bool center) {
+  return [=](Call c) -> Arrays {
+    Arrays in(c.in.begin() + 1, c.in.end());
+    in[0] = Tabulate(in[0].shape, [&](Index i) { return At(c.in[0], i) + At(c.in[1], i); });
+    return {Normalized(in, in[0].shape.back(), c.s.Real("eps"), center), in[0]};
+  };
+}
+
+Arrays SwiGluOracle(Call c) {
+  return {Tabulate(c.in[0].shape, [&](Index i) {
+    return At(c.in[0], i) / (1 + std::exp(-At(c.in[0], i))) * At(c.in[1], i);
+  })};
 }
 
 // A mean divides the sum of the losses by `count`.
@@ -154,16 +170,21 @@ Arrays AttentionOracle(Call c) {
     };
     double total = 0, sum = 0;
     for (int64_t j = 0; j < keys && (j <= i[sequence] || !c.s.Flag("is_causal")); ++j) {
+      const int64_t window = c.s.Integer("window");
+      if (window > 0 && std::abs(i[sequence] - j) >= window) continue;
+      const double mask = c.in.size() > 3 ? At(c.in[3], i.With(last, j)) : 0;
+      const bool is_bool = c.in.size() > 3 && c.in[3].dtype == DType::kBool;
+      if (is_bool && mask == 0) continue;
       double dot = 0;
       for (int64_t d = 0; d < key.shape[3]; ++d)
         dot += At(query, i.With(last, d)) * of_key(key, j, d);
-      const double weight = std::exp(dot / std::sqrt(key.shape[3]));
+      const double weight = std::exp(dot / std::sqrt(key.shape[3]) + (is_bool ? 0 : mask));
       const int64_t position = PositionOf(scores, {i[0], i[sequence], head, j});
       total += weight;
       sum += weight * DropoutFactor(c.s.Real("dropout_p"), c.random_key, position) *
              of_key(value, j, i[last]);
     }
-    return sum / total;
+    return total == 0 ? 0 : sum / total;
   })};
 }
 
@@ -176,6 +197,9 @@ Oracles NetworkOracles() {
       {"einsum", EinsumOracle},
       {"layer_norm", Normalizing(/*center=*/true)},
       {"rms_norm", Normalizing(/*center=*/false)},
+      {"add_layer_norm", AddingAndNormalizing(/*center=*/true)},
+      {"add_rms_norm", AddingAndNormalizing(/*center=*/false)},
+      {"swiglu", SwiGluOracle},
       {"cross_entropy", CrossEntropyOracle},
       {"mse_loss", MseOracle},
       {"rotary", RotaryOracle},

@@ -30,11 +30,6 @@ double Rounding(DType dtype) {
 
 }  // namespace
 
-DeviceKind EachDevice() {
-  if (FindGpus().names.empty()) return DeviceKind::kCpu;
-  return GENERATE(DeviceKind::kCpu, DeviceKind::kCuda);
-}
-
 void OnMesh(const DeviceMesh& mesh, DeviceKind device, const std::function<void(World&)>& program) {
   Launch(
       {.ranks = std::ranges::max(mesh.ranks()) + 1, .device = device, .threads = 1, .strict = true},

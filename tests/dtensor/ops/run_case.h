@@ -6,11 +6,9 @@
 
 #include "op_case.h"
 #include "weft/comm/launch.h"
+#include "weft/tests/support/devices.h"
 
 namespace weft::testing {
-
-// Runs a test case on the CPU, and again on a GPU if there is one.
-DeviceKind EachDevice();
 
 // Runs `program` on ranks 0 to the mesh's highest, under NCCL's rules.
 void OnMesh(const DeviceMesh& mesh, DeviceKind device, const std::function<void(World&)>& program);

@@ -6,6 +6,7 @@
 #include "weft/dtensor/optim/optimizer.h"
 #include "weft/dtensor/optim/rate_schedule.h"
 #include "weft/dtensor/scopes.h"
+#include "weft/tests/support/devices.h"
 #include "weft/tests/support/expect.h"
 
 namespace weft {
@@ -17,7 +18,7 @@ using testing::ExpectError;
 using Values = std::vector<double>;
 
 void OnRanks(int ranks, const std::function<void(World&)>& program) {
-  Launch({.ranks = ranks, .threads = 1, .strict = true}, program);
+  Launch({.ranks = ranks, .device = testing::TestDevice(), .threads = 1, .strict = true}, program);
 }
 
 DTensor Vector(World& world, const DeviceMesh& mesh, std::string_view placements,
@@ -45,7 +46,8 @@ void ExpectNear(const DTensor& tensor, const Values& expected, double tolerance 
 
 Values GradAt(int step) { return {0.5 * step, -1, 0.25, 3.0 / step, 0}; }
 
-TEST_CASE("AdamW follows the paper's recurrence in every layout") {
+TEST_CASE("AdamW follows the paper's recurrence in every layout", "[devices]") {
+  const testing::OnEachDevice each_device;
   OnRanks(4, [](World& world) {
     const DeviceMesh mesh{{"dp", 2}, {"tp", 2}};
     for (const char* placements : {"R,R", "S0,R", "S0,S0", "S0@1,S0@0"}) {
@@ -73,7 +75,8 @@ TEST_CASE("AdamW follows the paper's recurrence in every layout") {
   });
 }
 
-TEST_CASE("SGD keeps a velocity, and weight decay follows names and not positions") {
+TEST_CASE("SGD keeps a velocity, and weight decay follows names and not positions", "[devices]") {
+  const testing::OnEachDevice each_device;
   OnRanks(2, [](World& world) {
     const DeviceMesh mesh{{"tp", 2}};
     const DTensor weight = Vector(world, mesh, "S0", {1}).RequireGrad();
@@ -133,7 +136,8 @@ TEST_CASE("optimizers refuse bad settings") {
   });
 }
 
-TEST_CASE("the gradient norm counts replicas once") {
+TEST_CASE("the gradient norm counts replicas once", "[devices]") {
+  const testing::OnEachDevice each_device;
   OnRanks(2, [](World& world) {
     const DeviceMesh mesh{{"tp", 2}};
     const NamedTensors parameters = {{"a", WithGrad(world, mesh, "S0", {2, 2, 1})},

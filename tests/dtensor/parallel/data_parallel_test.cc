@@ -4,6 +4,7 @@
 
 #include "weft/comm/launch.h"
 #include "weft/dtensor/ops/ops.h"
+#include "weft/tests/support/devices.h"
 #include "weft/tests/support/expect.h"
 
 namespace weft {
@@ -13,7 +14,7 @@ using testing::ExpectEq;
 using testing::ExpectError;
 
 void OnRanks(int ranks, const std::function<void(World&)>& program) {
-  Launch({.ranks = ranks, .threads = 1, .strict = true}, program);
+  Launch({.ranks = ranks, .device = testing::TestDevice(), .threads = 1, .strict = true}, program);
 }
 
 DTensor Parameter(World& world, const DeviceMesh& mesh, int64_t size, DType dtype = DType::kF32) {
@@ -61,7 +62,9 @@ TEST_CASE("gradients reduce once a step, in buckets that start during the last b
   });
 }
 
-TEST_CASE("buckets keep their order, and a parameter that a rank did not use counts as zero") {
+TEST_CASE("buckets keep their order, and a parameter that a rank did not use counts as zero",
+          "[devices]") {
+  const testing::OnEachDevice each_device;
   OnRanks(2, [](World& world) {
     const DeviceMesh mesh{{"dp", 2}};
     const DTensor a = Parameter(world, mesh, 4), b = Parameter(world, mesh, 8);
@@ -93,7 +96,8 @@ TEST_CASE("a gradient that is Partial on another axis is reduced there too") {
   });
 }
 
-TEST_CASE("16-bit gradients are added in f32") {
+TEST_CASE("16-bit gradients are added in f32", "[devices]") {
+  const testing::OnEachDevice each_device;
   OnRanks(3, [](World& world) {
     const DTensor w = Parameter(world, {{"dp", 3}}, 2, DType::kBF16);
     DataParallel reducer({{"w", w}}, {"dp"});

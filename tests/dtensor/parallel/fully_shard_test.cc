@@ -12,6 +12,7 @@
 #include "weft/dtensor/optim/optimizer.h"
 #include "weft/dtensor/parallel/parallelize.h"
 #include "weft/dtensor/scopes.h"
+#include "weft/tests/support/devices.h"
 #include "weft/tests/support/expect.h"
 
 namespace weft {
@@ -22,7 +23,7 @@ using testing::ExpectEq;
 using testing::ExpectError;
 
 void OnRanks(int ranks, const std::function<void(World&)>& program) {
-  Launch({.ranks = ranks, .threads = 1, .strict = true}, program);
+  Launch({.ranks = ranks, .device = testing::TestDevice(), .threads = 1, .strict = true}, program);
 }
 
 class PlainLayer : public nn::Linear {
@@ -94,7 +95,8 @@ double Distance(const std::vector<double>& a, const std::vector<double>& b) {
   return sum / static_cast<double>(a.size());
 }
 
-TEST_CASE("sharded training gives one device's weights") {
+TEST_CASE("sharded training gives one device's weights", "[devices]") {
+  const testing::OnEachDevice each_device;
   const std::vector<double> expected = Trained({{"dp", 1}}, [](Chain&) {});
   const auto check = [&](const char* mesh, const std::function<void(Chain&)>& place) {
     CAPTURE(mesh);

@@ -25,6 +25,7 @@ void ColumnMajorGemm(const kernels::Gemm& gemm) {
     for (int64_t column = 0; column < s.n; ++column) {
       for (int64_t row = 0; row < s.m; ++row) {
         double sum = gemm.bias != nullptr ? double{static_cast<const Out*>(gemm.bias)[row]} : 0;
+        if (gemm.accumulate) sum += double{*c};
         for (int64_t l = 0; l < s.k; ++l) {
           sum += at(gemm.a, s.a, batch, row, l) * at(gemm.b, s.b, batch, l, column);
         }
@@ -58,11 +59,15 @@ void EmulatedGpu::SortPairs(const kernels::SortablePairs& pairs) {
   }
 }
 
-bool EmulatedGpu::Multiply(const kernels::Gemm& gemm) {
-  ++blas_calls_;
+void EmulateGemm(const kernels::Gemm& gemm) {
   kernels::VisitFloat(gemm.shape.dtype, [&]<typename T>(T) {
     gemm.shape.wide_result ? ColumnMajorGemm<T, float>(gemm) : ColumnMajorGemm<T, T>(gemm);
   });
+}
+
+bool EmulatedGpu::Multiply(const kernels::Gemm& gemm) {
+  ++blas_calls_;
+  EmulateGemm(gemm);
   return true;
 }
 

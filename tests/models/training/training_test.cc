@@ -10,6 +10,7 @@
 #include "weft/models/generate.h"
 #include "weft/models/training/trainer.h"
 #include "weft/models/training/training_text.h"
+#include "weft/tests/support/devices.h"
 #include "weft/tests/support/expect.h"
 
 namespace weft {
@@ -45,18 +46,22 @@ Steps Train(const Job& job) {
   ModelConfig config = ModelConfig::Load(folder);
   config.SetDropout(job.dropout);
   Steps steps;
-  Launch(
-      {.ranks = mesh.size(), .threads = 1, .strict = true, .trace = job.trace}, [&](World& world) {
-        Trainer trainer(world, mesh, config, job.options);
-        trainer.model().LoadWeights(folder);
-        internal::TextRows rows(Tokens(), job.options.sequence, std::nullopt);
-        for (int step = 0; step < job.steps; ++step) {
-          const StepResult result =
-              trainer.Step([&](int64_t row) { return rows.Row(step * job.options.batch + row); });
-          if (world.rank() == mesh.size() - 1) steps.push_back(result);
-          if (job.after_step) job.after_step(world, trainer);
-        }
-      });
+  Launch({.ranks = mesh.size(),
+          .device = testing::TestDevice(),
+          .threads = 1,
+          .strict = true,
+          .trace = job.trace},
+         [&](World& world) {
+           Trainer trainer(world, mesh, config, job.options);
+           trainer.model().LoadWeights(folder);
+           internal::TextRows rows(Tokens(), job.options.sequence, std::nullopt);
+           for (int step = 0; step < job.steps; ++step) {
+             const StepResult result = trainer.Step(
+                 [&](int64_t row) { return rows.Row(step * job.options.batch + row); });
+             if (world.rank() == mesh.size() - 1) steps.push_back(result);
+             if (job.after_step) job.after_step(world, trainer);
+           }
+         });
   return steps;
 }
 
@@ -79,7 +84,8 @@ Steps PyTorchSteps(const std::string& model) {
   return steps;
 }
 
-TEST_CASE("every mesh gives PyTorch's losses and gradient norms") {
+TEST_CASE("every mesh gives PyTorch's losses and gradient norms", "[devices]") {
+  const testing::OnEachDevice each_device;
   for (const char* model : {"tiny_gpt2", "tiny_llama"}) {
     const Steps expected = PyTorchSteps(model);
     CheckClose(Train({.model = model, .steps = 10}), expected);
@@ -116,7 +122,8 @@ TEST_CASE("with dropout, no mesh, schedule or memory saving changes the results"
   check("pp=3,fsdp=2", "1f1b", 2, true);
 }
 
-TEST_CASE("bf16 compute stays near f32, from weights and state that stay f32") {
+TEST_CASE("bf16 compute stays near f32, from weights and state that stay f32", "[devices]") {
+  const testing::OnEachDevice each_device;
   for (const char* mesh : {"dp=2", "pp=2,fsdp=2,tp=2"}) {
     for (const char* model : {"tiny_gpt2", "tiny_llama"}) {
       CAPTURE(mesh, model);

@@ -5,6 +5,7 @@
 
 #include "weft/io/file.h"
 #include "weft/tests/models/answers.h"
+#include "weft/tests/support/devices.h"
 #include "weft/tests/support/files.h"
 #include "weft/tests/support/run_command.h"
 
@@ -28,7 +29,8 @@ void CheckAnswers(const std::string& model, const std::string& mesh, const Argum
   const std::string logits = testing::ScratchFolder() / "logits.safetensors";
   const testing::CommandResult result =
       Generate({"--model", "tests/data/" + model, "--mesh", mesh, "--prompt",
-                answers.Get<std::string>("prompt"), "--tokens", "12", "--logits", logits, "--json"},
+                answers.Get<std::string>("prompt"), "--tokens", "12", "--logits", logits, "--json",
+                "--dtype", "f32"},
                launcher);
   CAPTURE(model, mesh, result.out, result.err);
   REQUIRE(result.status == 0);
@@ -51,6 +53,20 @@ TEST_CASE("generate prints transformers' ids and text and saves its logits") {
   CheckAnswers("tiny_gpt2", "tp=2", {});
   CheckAnswers("tiny_gpt2", "pp=6", {});
   CheckAnswers("tiny_llama", "tp=2,fsdp=2,pp=2,dp=1", {});
+}
+
+TEST_CASE("the default dtype is f32 on a CPU and the config's on a GPU", "[devices]") {
+  const DeviceKind device = testing::EachDevice();
+  const auto logits = [&](Arguments flags) {
+    const std::string path = testing::ScratchFolder() / "logits.safetensors";
+    flags.insert(flags.end(), {"--model", "tests/data/tiny_llama", "--prompt", "The", "--tokens",
+                               "1", "--device", fmt::to_string(device), "--logits", path});
+    REQUIRE(Generate(flags).status == 0);
+    return internal::ReadFile(path, 1 << 20);
+  };
+  const std::string chosen = logits({});
+  CHECK((chosen == logits({"--dtype", "f32"})) == (device == DeviceKind::kCpu));
+  CHECK((chosen == logits({"--dtype", "bf16"})) == (device == DeviceKind::kCuda));
 }
 
 TEST_CASE("under mpirun one process prints") {

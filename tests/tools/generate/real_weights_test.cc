@@ -22,9 +22,10 @@ constexpr bool kSanitized = false;
 // Returns what the command printed.
 Json CheckAnswers(const std::string& folder, const Json& answers, const std::string& mesh) {
   const std::string logits = testing::ScratchFolder() / "logits.safetensors";
-  const testing::CommandResult result = testing::RunCommand(
-      {"tools/weft", "generate", "--model", folder, "--mesh", mesh, "--prompt",
-       answers.Get<std::string>("prompt"), "--tokens", "12", "--logits", logits, "--json"});
+  const testing::CommandResult result =
+      testing::RunCommand({"tools/weft", "generate", "--model", folder, "--mesh", mesh, "--prompt",
+                           answers.Get<std::string>("prompt"), "--tokens", "12", "--logits", logits,
+                           "--json", "--dtype", "f32"});
   CAPTURE(mesh, result.out, result.err);
   REQUIRE(result.status == 0);
   Json printed = Json::Parse(result.out, "stdout");

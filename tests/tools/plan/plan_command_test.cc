@@ -3,6 +3,8 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <cmath>
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -33,6 +35,47 @@ std::string Output(const std::string& line, const std::vector<std::string>& more
 }
 
 Json RunJson(const std::string& line) { return Json::Parse(Output(line + " --json"), "stdout"); }
+
+TEST_CASE("nearly all of a bf16 Llama's arithmetic is in NVIDIA's libraries") {
+  const auto flops_by_body = [](const std::string& flags) {
+    std::map<std::string, double> shares;
+    double total = 0;
+    const Json plan = RunJson("weft plan --model llama3-8b --seq 8192 " + flags);
+    for (const Json& kernel : plan["kernels"].items()) {
+      shares[kernel["body"].AsString()] += kernel["flops"].AsDouble();
+      total += kernel["flops"].AsDouble();
+    }
+    for (auto& [body, share] : shares) share /= total;
+    return shares;
+  };
+  for (const char* flags : {"--mesh fsdp=8", "--mesh pp=2,tp=4", "--mesh tp=2 --inference"}) {
+    auto shares = flops_by_body(flags);
+    CHECK(shares["cublaslt"] + shares["cudnn"] > 0.99);
+    CHECK(shares["cudnn"] > 0.05);
+  }
+  CHECK(flops_by_body("--mesh fsdp=8 --dropout 0.1")["cudnn"] == 0);
+  CHECK(flops_by_body("--mesh tp=2 --inference")["cuda"] > 0);
+}
+
+TEST_CASE("sums travel as f32, or in half the bytes with --reduce-dtype bf16") {
+  const auto summed_bytes = [](const std::string& flags) {
+    std::map<std::string, double> bytes;
+    const Json plan = RunJson(
+        "weft plan --model llama3-8b --mesh dp=2,fsdp=2,tp=2 --batch 12 --microbatches 3" + flags);
+    for (const Json& total : plan["collectives"].items()) {
+      if (total["collective"].AsString() == "all_gather" || total["axes"].size() != 1) continue;
+      bytes[total["axes"][0].AsString()] += total["bytes"].AsDouble();
+    }
+    return bytes;
+  };
+  auto wide = summed_bytes(""), narrow = summed_bytes(" --reduce-dtype bf16");
+  // For each microbatch, 32 blocks sum four activations, and the embedding and the head one each.
+  CHECK(std::abs(wide["tp"] / (3.0 * 130 * 2048 * 4096 * 4) - 1) < 1e-3);
+  for (const char* axis : {"dp", "fsdp", "tp"})
+    CHECK(std::abs(narrow[axis] / wide[axis] - 0.5) < 1e-3);
+  CHECK_THAT(Run("weft plan --model gpt2 --dtype f32 --reduce-dtype bf16").err,
+             ContainsSubstring("--reduce-dtype must be f32, or bf16 with --dtype bf16"));
+}
 
 TEST_CASE("plan's traffic is what the trace of weft train shows") {
   const std::string job =

@@ -7,6 +7,7 @@
 #include "tests/tools/train/train_runs.h"
 #include "weft/io/file.h"
 #include "weft/io/safetensors.h"
+#include "weft/tests/support/devices.h"
 #include "weft/tests/support/files.h"
 
 namespace weft::testing {
@@ -27,7 +28,9 @@ CommandResult TrainUntilSignal(const std::string& signal, const std::string& fla
   return RunCommand(words);
 }
 
-TEST_CASE("resuming on the same mesh continues bit for bit, with the checkpoint's flags") {
+TEST_CASE("resuming on the same mesh continues bit for bit, with the checkpoint's flags",
+          "[devices]") {
+  const testing::OnEachDevice each_device;
   const std::string straight = ScratchFolder(), resumed = ScratchFolder();
   const std::string flags = fmt::format(
       "{} {} --mesh dp=2,tp=2 --dropout 0.1 --shuffle --seed 7 --warmup 2 --cosine 6 --clip 0.5",
@@ -79,7 +82,8 @@ TEST_CASE("a run whose reader has gone saves and stops") {
   CheckSays(result, 1, fmt::format("after step {}, which is saved", SavedStep(folder)));
 }
 
-TEST_CASE("a checkpoint from three axes resumes on other meshes") {
+TEST_CASE("a checkpoint from three axes resumes on other meshes", "[devices]") {
+  const testing::OnEachDevice each_device;
   for (const std::string model : {"tiny_gpt2", "tiny_llama"}) {
     const std::string folder = ScratchFolder();
     const std::string flags = fmt::format("--model tests/data/{} {}", model, kRecorded);

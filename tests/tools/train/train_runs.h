@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "weft/io/file.h"
+#include "weft/tests/support/devices.h"
 #include "weft/tests/tools/train/step_lines.h"
 
 // Runs of `weft train` and `weft checkpoint` on the tiny models.
@@ -20,7 +21,7 @@ inline constexpr char kGpt2[] = "--model tests/data/tiny_gpt2";
 
 inline std::vector<std::string> TrainWords(const std::string& flags) {
   const bool has_data = flags.find("--data") != std::string::npos;
-  return WeftWords(fmt::format("train --device cpu --threads 1 {} {}", flags,
+  return WeftWords(fmt::format("train --device {} --threads 1 {} {}", TestDevice(), flags,
                                has_data ? "" : std::string("--data ") + kTrainingText));
 }
 
