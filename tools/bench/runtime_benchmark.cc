@@ -87,6 +87,20 @@ void AttentionOverSequence(benchmark::State& state) {
 }
 BENCHMARK(AttentionOverSequence)->Arg(512)->Arg(5120)->UseRealTime();
 
+// Forward and backward on 8,192 tokens that are so many documents of equal length.
+void AttentionOverDocuments(benchmark::State& state) {
+  OnTwoRanks(state, [&](World& world, const DeviceMesh& mesh) {
+    constexpr int64_t kTokens = 8192;
+    const DTensor x = Randn(world, mesh, {1, kTokens, 2, 64}, {Shard(2)}).RequireGrad();
+    std::vector<int64_t> ids(kTokens);
+    for (int64_t i = 0; i < kTokens; ++i) ids[i] = i * state.range() / kTokens;
+    const AttentionOptions options = {
+        .causal = true, .documents = FromVector(world, mesh, {1, kTokens}, {Replicate()}, ids)};
+    return [x, options] { Sum(Attention(Unsqueeze(x, 3), x, x, options)).Backward(); };
+  });
+}
+BENCHMARK(AttentionOverDocuments)->Arg(1)->Arg(8)->UseRealTime();
+
 // One rank's plan for a transpose of a square mesh with about so many ranks. Its memory is what
 // the mesh and the plan hold.
 void PlanOverRanks(benchmark::State& state) {

@@ -167,6 +167,9 @@ def network_cases() -> Iterator[Case]:
     yield case("layer_norm", x(3, 5, 2), x(5, 2), x(5, 2), normalized_shape=[5, 2])
     yield case("rms_norm", x(3, 7), x(7), normalized_shape=[7])
     yield case("rms_norm", (x(3, 7) / 64).bfloat16(), normalized_shape=[7])
+    yield case("add_layer_norm", x(3, 7), x(3, 7), x(7), x(7), eps=1e-5)
+    yield case("add_rms_norm", x(3, 7), x(3, 7), x(7), eps=1e-6)
+    yield case("swiglu", x(5, 3), x(5, 3))
     yield from (case("dropout", x(5), p=1), case("dropout", x(5), training=False))
     for kind in ("mean", "sum", "none"):
         yield case("cross_entropy", x(7, 5, 2), index(5, 7, 2), ignore_index=1, reduction=kind)
@@ -176,6 +179,14 @@ def network_cases() -> Iterator[Case]:
     yield case(attention, x(2, 4, 5, 3), x(2, 2, 5, 3), x(2, 2, 5, 3), enable_gqa=True)
     yield case(attention, x(3, 4, 2), x(3, 5, 2), x(3, 5, 2), is_causal=True, scale=0.3)
     yield case(attention, x(2, 2, 4, 2), x(2, 2, 5, 2), x(2, 2, 5, 3))
+    # Some of these queries see no key.
+    hiding = x(3, 1, 4, 5).masked_fill(x(3, 1, 4, 5) < 1, -INF)
+    for mask in x(4, 5) > 1, x(3, 1, 1, 5) > 0, x(4, 5), x(1, 4, 4, 5), hiding:
+        yield case(attention, x(3, 4, 4, 2), x(3, 2, 5, 2), x(3, 2, 5, 2), mask, enable_gqa=True)
+
+
+def add_and_norm(norm: Callable[..., Tensor]) -> Callable[..., tuple[Tensor, Tensor]]:
+    return lambda a, b, *rest, eps: (norm(a + b, a.shape[-1:], *rest, eps=eps), a + b)
 
 
 def rotary(tensor: Tensor, start: int) -> Tensor:
@@ -188,6 +199,8 @@ def rotary(tensor: Tensor, start: int) -> Tensor:
 
 # Where torch.nn.functional.NAME, torch.NAME or Tensor.NAME does not take the arguments as they are.
 SPECIAL: dict[str, Callable[..., Any]] = {
+    "add_layer_norm": add_and_norm(torch.layer_norm),
+    "add_rms_norm": add_and_norm(torch.rms_norm),
     "arange": lambda like, **keys: torch.arange(**keys, dtype=like.dtype),
     "cat": lambda *tensors, **keys: torch.cat(tensors, **keys),
     "stack": lambda *tensors, **keys: torch.stack(tensors, **keys),
@@ -202,6 +215,7 @@ SPECIAL: dict[str, Callable[..., Any]] = {
     "rotary": rotary,
     "rpow": lambda tensor, base: base**tensor,
     "slice": torch.ops.aten.slice,
+    "swiglu": lambda gate, up: functional.silu(gate) * up,
     "update_slice": torch.slice_scatter,
 }
 

@@ -157,6 +157,8 @@ def runtime_rows(named: dict[str, dict[str, Any]], torch: dict[str, float]) -> l
         before, after = f"{name}/{small}", f"{name}/{large}"
         what += f" ({named[after]['peak_bytes'] / named[before]['peak_bytes']:.1f}x the memory)"
         rows.append(Row(what, time[after], f"{growth}x the small case", growth * time[before]))
+    packed, whole = time["AttentionOverDocuments/8"], time["AttentionOverDocuments/1"]
+    rows.append(Row("Attention, 8 packed documents", packed, "one of their total length", whole))
     return rows
 
 
@@ -196,11 +198,21 @@ def gpu_kernel_rows(weft: Weft) -> list[Row]:
     return rows
 
 
-def gpu_model_rows(weft: Weft, torch: dict[str, float]) -> list[Row]:
-    return [
-        Row("GPT-2 token", weft.generate("tp=1")[1], "eager PyTorch", torch["decode"], 3, True),
-        Row("GPT-2 training step", weft.train("tp=1"), "eager PyTorch", torch["train"], 1.2, True),
-    ]
+def gpu_model_rows(weft: Weft) -> list[Row]:
+    ours = json.loads(output(weft.tools / "bench/llama_benchmark", "cuda"))
+    torch = peer("torch_llama_timings.py", "cuda")
+    rows = []
+    for tokens in 2048, 8192:
+        torch[f"decode_{tokens}"] = ours[f"decode_bytes_{tokens}"] * torch["byte"]
+        for key, work, beside, target in (
+            ("attention", "Attention", "cuDNN in PyTorch", 0.95),
+            ("attention_and_backward", "Attention and its gradient", "cuDNN in PyTorch", 0.95),
+            ("train", "Llama 1B training step", "eager PyTorch", 1.2),
+            ("decode", "Llama 8B token", "its bytes at peak bandwidth", 0.7),
+        ):
+            name = f"{key}_{tokens}"
+            rows.append(Row(f"{work}, {tokens:,}", ours[name], beside, torch[name], target, True))
+    return rows
 
 
 def duration(seconds: float) -> str:
@@ -267,7 +279,7 @@ def main() -> None:
         rows += runtime_rows(runs, torch)
     else:
         rows, torch = gpu_kernel_rows(weft), peer("torch_timings.py", "cuda")
-        rows += dispatch_rows(weft, torch, [10, 10, 10, None]) + gpu_model_rows(weft, torch)
+        rows += dispatch_rows(weft, torch, [10, 10, 10, None]) + gpu_model_rows(weft)
     print_table(rows)
     if arguments.chart:
         arguments.chart.write_text(draw_chart([row for row in rows if row.charted]))

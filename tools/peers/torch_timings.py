@@ -216,8 +216,8 @@ def main() -> None:
         with open(f"{folder}/seconds.json") as file:
             seconds = json.load(file)
     torch.set_num_threads(2)
-    seconds["decode"], seconds["train"] = time_gpt2(device, None)
     if device == "cpu":
+        seconds["decode"], seconds["train"] = time_gpt2(device, None)
         seconds |= time_limits()
     print(json.dumps(seconds))
 
