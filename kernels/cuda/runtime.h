@@ -12,19 +12,17 @@ namespace weft::kernels {
 
 class CudaBackend;
 
-#define WEFT_CUDA_FUNCTIONS(F)                                                                   \
-  F(DeviceCanAccessPeer)                                                                         \
-  F(DeviceEnablePeerAccess)                                                                      \
-  F(DeviceGetAttribute)                                                                          \
-  F(DeviceGetStreamPriorityRange) F(EventCreateWithFlags) F(EventDestroy) F(EventQuery)          \
-      F(EventRecord) F(FreeAsync) F(FreeHost) F(FuncSetAttribute) F(GetDevice) F(GetDeviceCount) \
-          F(GetDeviceProperties) F(GetLastError) F(GraphDestroy) F(GraphExecDestroy)             \
-              F(GraphInstantiateWithFlags) F(GraphLaunch) F(HostAlloc) F(LaunchKernel)           \
-                  F(MallocFromPoolAsync) F(MemGetInfo) F(MemPoolCreate) F(MemPoolDestroy)        \
-                      F(MemPoolSetAccess) F(MemPoolSetAttribute) F(MemPoolTrimTo) F(MemcpyAsync) \
-                          F(SetDevice) F(StreamBeginCapture) F(StreamCreateWithPriority)         \
-                              F(StreamDestroy) F(StreamEndCapture) F(StreamQuery)                \
-                                  F(StreamSynchronize) F(StreamWaitEvent)
+// clang-format off
+#define WEFT_CUDA_FUNCTIONS(F) \
+  F(DeviceCanAccessPeer) F(DeviceEnablePeerAccess) F(DeviceGetAttribute) \
+  F(DeviceGetStreamPriorityRange) F(EventCreateWithFlags) F(EventDestroy) F(EventQuery) \
+  F(EventRecord) F(FreeAsync) F(FreeHost) F(FuncSetAttribute) F(GetDevice) F(GetDeviceCount) \
+  F(GetDeviceProperties) F(GetLastError) F(GraphDestroy) F(GraphExecDestroy) \
+  F(GraphInstantiateWithFlags) F(GraphLaunch) F(HostAlloc) F(LaunchKernel) F(MallocFromPoolAsync) \
+  F(MemGetInfo) F(MemPoolCreate) F(MemPoolDestroy) F(MemPoolSetAccess) F(MemPoolSetAttribute) \
+  F(MemPoolTrimTo) F(MemcpyAsync) F(SetDevice) F(StreamBeginCapture) F(StreamCreateWithPriority) \
+  F(StreamDestroy) F(StreamEndCapture) F(StreamQuery) F(StreamSynchronize) F(StreamWaitEvent)
+// clang-format on
 
 // All that weft's host code asks of CUDA. Tests fill it with a model, and so run the CUDA device
 // with no GPU.
