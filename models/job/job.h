@@ -81,6 +81,8 @@ struct JobField {
   int commands;
   std::string_view help;
   Resume resume = Resume::kAlways;
+  // A plan does not print the field if its value is this, 0 or false.
+  std::string_view unprinted;
 };
 
 // The fields point into `job`.
@@ -105,7 +107,7 @@ inline std::vector<JobField> JobFields(Job& job) {
       {"sequence-parallel", &options.sequence_parallel, kTraining,
        "Split positions over tp between the products"},
       {"reduce-dtype", &options.reduce_dtype, kTraining,
-       "What sums over ranks travel as: f32, or bf16 with --dtype bf16"},
+       "What sums over ranks travel as: f32, or bf16 with --dtype bf16", kAlways, "f32"},
       {"dropout", &job.dropout, kTraining, "Replaces the config's dropout rates"},
       {"lr", &options.rate.peak, kTrain, "AdamW's learning rate"},
       {"warmup", &options.rate.warmup_steps, kTrain,

@@ -45,8 +45,7 @@ std::vector<std::string> Choices(Job job, int other_commands = 0) {
   std::vector<std::string> choices;
   for (const JobField& field : PlannedFields(job, other_commands)) {
     const std::string value = FormatField(field);
-    if (value == "0" || value == "false") continue;
-    if (field.name == "reduce-dtype" && job.options.reduce_dtype == DType::kF32) continue;
+    if (value == "0" || value == "false" || value == field.unprinted) continue;
     if (field.resume == JobField::Resume::kWithSamePipeline && !job.pipelined()) continue;
     choices.push_back(fmt::format("{}{}", field.name, value == "true" ? "" : " " + value));
   }
