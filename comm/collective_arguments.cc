@@ -98,13 +98,16 @@ std::vector<kernels::CopyPair> CopiesToSelf(const Collective& collective, int in
   return copies;
 }
 
+bool HaveOneShape(std::span<const Tensor> tensors) {
+  return std::ranges::all_of(
+      tensors, [&](const Tensor& tensor) { return tensor.shape() == tensors[0].shape(); });
+}
+
 DType TravelDType(const Collective& collective) {
   const std::span<const Tensor> sends = collective.sends;
   const DType dtype = (collective.receives.empty() ? sends : collective.receives)[0].dtype();
-  const auto is_even = [&](const Tensor& part) { return part.shape() == sends[0].shape(); };
-  const bool nccl_adds =
-      collective.kind == CollectiveKind::kAllReduce ||
-      (collective.kind == CollectiveKind::kReduceScatter && std::ranges::all_of(sends, is_even));
+  const bool nccl_adds = collective.kind == CollectiveKind::kAllReduce ||
+                         (collective.kind == CollectiveKind::kReduceScatter && HaveOneShape(sends));
   if (!nccl_adds || !IsLinear(collective.op)) return dtype;
   return collective.narrow_sum && dtype == DType::kBF16 ? dtype : Widened(dtype);
 }

@@ -24,6 +24,8 @@ inline bool NothingToCopy(const Tensor& from, const Tensor& to) {
 // Returns the copies that member `index` makes to itself, except those that are already in place.
 std::vector<kernels::CopyPair> CopiesToSelf(const Collective& collective, int index);
 
+bool HaveOneShape(std::span<const Tensor> tensors);
+
 // Returns the dtype in which NCCL carries the tensors of a call that has some. It adds 16-bit
 // floats in f32 unless the call says otherwise. Uneven parts travel as they are, and weft adds
 // them.

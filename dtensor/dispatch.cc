@@ -297,9 +297,11 @@ DTensors DispatchAll(const OpRef& op, Inputs inputs) {
   return RunInGeneral(Prepare(op, InputList(pointers)), pointers);
 }
 
-bool IsLocalUpdate(const OpRef& op, InputList inputs) {
+bool TryDispatchInPlace(const OpRef& op, InputList inputs) {
   const OpPlan& plan = Prepare(op, inputs).cached.plan;
-  return plan.bytes_received == 0 && plan.outputs[0] == inputs[0]->spec();
+  if (plan.bytes_received > 0 || plan.outputs[0] != inputs[0]->spec()) return false;
+  DispatchInPlace(op, inputs);
+  return true;
 }
 
 void DispatchInPlace(const OpRef& op, InputList inputs) {

@@ -206,8 +206,15 @@ struct OpRef {
 DTensor DispatchOne(const OpRef& op, std::span<const DTensor* const> inputs);
 DTensors DispatchAll(const OpRef& op, Inputs inputs);
 void DispatchInPlace(const OpRef& op, std::span<const DTensor* const> inputs);
-// Whether the op's output has the spec of its first input, and no input needs traffic to get there.
-bool IsLocalUpdate(const OpRef& op, std::span<const DTensor* const> inputs);
+bool TryDispatchInPlace(const OpRef& op, std::span<const DTensor* const> inputs);
+
+// Works like ApplyInPlace, but does nothing and returns false if that would take traffic, or if the
+// op's output would not have the target's spec.
+template <typename Op, typename... Rest>
+bool TryApplyInPlace(const Op& op, DTensor& target, const Rest&... rest) {
+  const std::array<const DTensor*, 1 + sizeof...(Rest)> inputs = {&target, &rest...};
+  return TryDispatchInPlace(OpRef(op), inputs);
+}
 
 }  // namespace internal
 

@@ -43,6 +43,8 @@ class Spec {
   // What a rank holds. Throws if it is not in the mesh.
   Box BoxOf(int rank) const { return BoxAt(mesh().CoordinateOf(rank)); }
   Box BoxAt(const Dims& coordinate) const;
+  // How many elements the first rank's shard has. No other has more.
+  int64_t LargestShardElements() const { return BoxAt(Dims::Filled(mesh().ndim(), 0)).elements(); }
 
   // Copies with one change. A Shard given for one axis goes innermost, or at its level; the other
   // axes keep their order.

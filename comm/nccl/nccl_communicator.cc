@@ -34,11 +34,6 @@ NcclOp OpOf(ReduceOp op, DType dtype) {
 // NCCL's max and min do not promise to pass NaN on.
 bool NcclCanReduce(ReduceOp op, DType dtype) { return IsLinear(op) || !IsFloat(dtype); }
 
-bool HaveOneShape(std::span<const Tensor> tensors) {
-  return std::ranges::all_of(
-      tensors, [&](const Tensor& tensor) { return tensor.shape() == tensors[0].shape(); });
-}
-
 std::vector<Tensor> TilesOf(std::span<const Tensor> tensors, const Tiling& tiling, int64_t i) {
   std::vector<Tensor> tiles;
   for (const Tensor& tensor : tensors) tiles.push_back(tiling.Tile(tensor, i));

@@ -166,9 +166,8 @@ struct AttentionOp {
   }
 };
 
-// Returns a mask of [batch, heads, queries, keys] in the order of Attention's dims.
-DTensor GroupedMask(const DTensor& mask, int64_t kv_heads) {
-  const DTensor rows = Transpose(mask, 1, 2);
+// Splits the heads of a query or a mask, [batch, queries, heads, n], into Attention's two dims.
+DTensor GroupHeads(const DTensor& rows, int64_t kv_heads) {
   const int64_t heads = rows.size(2);
   if (heads == 1 || heads == kv_heads) return Unsqueeze(rows, 3);
   return Reshape(rows, rows.shape().With(2, kv_heads).Inserting(3, heads / kv_heads));
@@ -233,14 +232,11 @@ DTensor ScaledDotProductAttention(const DTensor& query, const DTensor& key, cons
     Fail("attention: the heads of {} are not a multiple of those of {}", query.spec(), key.spec());
   }
   const DTensor rows = Transpose(query, 1, 2);
-  const DTensor grouped =
-      heads == kv_heads
-          ? Unsqueeze(rows, 3)
-          : Reshape(rows, rows.shape().With(2, kv_heads).Inserting(3, heads / kv_heads));
+  const DTensor grouped = GroupHeads(rows, kv_heads);
   AttentionOptions regrouped = options;
   if (options.mask.defined()) {
-    regrouped.mask = GroupedMask(
-        internal::MaskWithDimsOf(options.mask, query.shape().With(3, key.size(2))), kv_heads);
+    const DTensor mask = internal::MaskWithDimsOf(options.mask, query.shape().With(3, key.size(2)));
+    regrouped.mask = GroupHeads(Transpose(mask, 1, 2), kv_heads);
   }
   const DTensor out = Attention(grouped, Transpose(key, 1, 2), Transpose(value, 1, 2), regrouped);
   return Transpose(heads == kv_heads ? Squeeze(out, 3) : Reshape(out, rows.shape()), 1, 2);

@@ -192,13 +192,9 @@ struct ContractOp {
   DTensor AsGradient(int input, const DTensor& x, const DTensor& y) const {
     GradientSums* const sums = Context::Of(x).gradient_sums;
     DTensor* const sum = sums != nullptr && x.dtype() != DType::kF16 ? sums->Find(input) : nullptr;
-    if (sum != nullptr && (sum->dtype() == x.dtype() || sum->dtype() == Widened(x.dtype()))) {
-      const AddProductOp add = {a, b, out};
-      const std::array<const DTensor*, 3> inputs = {sum, &x, &y};
-      if (IsLocalUpdate(OpRef(add), inputs)) {
-        ApplyInPlace(add, *sum, x, y);
-        return {};
-      }
+    if (sum != nullptr && (sum->dtype() == x.dtype() || sum->dtype() == Widened(x.dtype())) &&
+        TryApplyInPlace(AddProductOp{a, b, out}, *sum, x, y)) {
+      return {};
     }
     return Apply(*this, x, y);
   }

@@ -139,14 +139,6 @@ DTensors PickOp::Grad(const GradCall& call) const {
   return {Apply(AddAtOp{how}, zeros, call.in(1), call.dy())};
 }
 
-// Does nothing, and returns false, if that would take traffic or change the layout of `sum`.
-bool TryAddAt(const AddAtOp& op, DTensor& sum, const DTensor& index, const DTensor& values) {
-  const std::array<const DTensor*, 3> inputs = {&sum, &index, &values};
-  if (!internal::IsLocalUpdate(internal::OpRef(op), inputs)) return false;
-  ApplyInPlace(op, sum, index, values);
-  return true;
-}
-
 DTensor AsVectorIfScalar(const DTensor& x) { return x.ndim() == 0 ? Unsqueeze(x, 0) : x; }
 
 // Gives a result that was computed on AsVectorIfScalar(x) the dims of x.
@@ -186,7 +178,7 @@ DTensor LookUpRows(const DTensor& weight, const DTensor& ids, std::optional<int6
     // A tied head gives the table a gradient first, and a second one would be mostly zeros.
     internal::StateOf(rows).edge.node->add_to_sum = [how, ids = ids.Detach()](DTensor& sum,
                                                                               const DTensor& grad) {
-      return TryAddAt(AddAtOp{how}, sum, ids, grad);
+      return internal::TryApplyInPlace(AddAtOp{how}, sum, ids, grad);
     };
   }
   return rows;

@@ -22,7 +22,7 @@ bool IsWorthPacking(const Step& step) {
   if (step.kind == Kind::kAllReduce) return true;
   if (step.kind != Kind::kAllGather && step.kind != Kind::kReduceScatter) return false;
   const Spec& split = step.kind == Kind::kAllGather ? step.from : step.to;
-  const int64_t elements = split.BoxAt(Dims::Filled(split.mesh().ndim(), 0)).elements();
+  const int64_t elements = split.LargestShardElements();
   return elements * SizeOf(split.dtype()) <= BucketedReshard::kMaxPackedShardBytes;
 }
 

@@ -26,7 +26,7 @@ int DimToSplit(const Spec& spec, int axis) {
   std::vector<int64_t> largest;
   for (int dim = 0; dim < spec.ndim(); ++dim) {
     const Spec split = spec.With(axis, Shard(dim));
-    largest.push_back(split.BoxAt(Dims::Filled(spec.mesh().ndim(), 0)).elements());
+    largest.push_back(split.LargestShardElements());
   }
   const int64_t best = std::ranges::min(largest);
   const auto good = [best](int64_t elements) { return elements <= best + best / 8; };

@@ -50,8 +50,7 @@ void GradientReducer::BeforeLastBackward() {
     for (int64_t room = -1; next != end; ++next) {
       // The first rank's shard is the largest, and all ranks go by its size.
       const Spec& layout = next->leaf->outputs[0];
-      const int64_t bytes =
-          layout.BoxAt(Dims::Filled(mesh.ndim(), 0)).elements() * SizeOf(Widened(layout.dtype()));
+      const int64_t bytes = layout.LargestShardElements() * SizeOf(Widened(layout.dtype()));
       if (bytes > room) {
         buckets_.emplace_back(next, next);
         room = bucket_bytes_;

@@ -294,7 +294,7 @@ class Propagation {
   int64_t LargestShards(const OpPlan& plan) const {
     __int128 elements = 0;
     for (const Spec& spec : plan.inputs) {
-      elements += spec.BoxAt(Dims::Filled(mesh_.ndim(), 0)).elements();
+      elements += spec.LargestShardElements();
     }
     return Saturate(elements);
   }

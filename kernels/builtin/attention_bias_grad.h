@@ -68,9 +68,7 @@ struct AttentionBiasGrad {
   void Portable(Loops& loops) const {
     VisitFloat(tensors.query.dtype(), [&]<typename T>(T) {
       const attention::Problem<T> p(args, tensors, attention::Pass::kGradient);
-      const auto means = loops.template Scratch<Wide<T>>(p.heads * p.rows);
-      loops.Rows(p.heads * p.rows, p.dim,
-                 attention::MeanGradient<T>{p.out, dout.data<T>(), means.get(), p.dim});
+      const auto means = attention::MeanGradients(loops, p, dout.data<T>());
       attention::BiasGradient<T> body = {
           p, dout.data<T>(), means.get(), dbias.data<Wide<T>>(), tensors.query.size(0), {}};
       std::copy_n(dbias.shape().begin(), 5, body.shape);

@@ -22,6 +22,14 @@ struct MeanGradient {
   }
 };
 
+// Returns a scratch buffer with the MeanGradient of every row.
+template <typename T, typename Loops>
+auto MeanGradients(Loops& loops, const Problem<T>& p, const T* dout) {
+  auto means = loops.template Scratch<Wide<T>>(p.heads * p.rows);
+  loops.Rows(p.heads * p.rows, p.dim, MeanGradient<T>{p.out, dout, means.get(), p.dim});
+  return means;
+}
+
 // What the two passes of the gradient share. The scores are computed twice, by tiles of rows for
 // dquery and by tiles of keys for dkey and dvalue, so that every sum has one owner and no atomic
 // adds are needed.
@@ -177,9 +185,7 @@ struct AttentionGrad {
   void Portable(Loops& loops) const {
     VisitFloat(tensors.query.dtype(), [&]<typename T>(T) {
       const attention::Problem<T> p(args, tensors, attention::Pass::kGradient);
-      const auto means = loops.template Scratch<Wide<T>>(p.heads * p.rows);
-      loops.Rows(p.heads * p.rows, p.dim,
-                 attention::MeanGradient<T>{p.out, dout.data<T>(), means.get(), p.dim});
+      const auto means = attention::MeanGradients(loops, p, dout.data<T>());
       const attention::Backward<T> backward = {
           p, dout.data<T>(), means.get(), dquery.data<T>(), dkey.data<T>(), dvalue.data<T>()};
       loops.Tiles(p.heads * CeilDiv(p.rows, p.row_tile), p.row_tile * p.keys * p.dim, p.Bytes(true),

@@ -2,7 +2,6 @@
 
 #include <cudnn_frontend.h>
 
-#include <cstdlib>
 #include <map>
 #include <mutex>
 #include <unordered_map>
@@ -10,6 +9,7 @@
 #include "weft/base/error.h"
 #include "weft/kernels/cuda/attention_library.h"
 #include "weft/kernels/cuda/open_library.h"
+#include "weft/kernels/grid/library_use.h"
 
 void* cudnn_frontend::cudnn_dlhandle = nullptr;
 
@@ -243,8 +243,7 @@ class CudnnAttention final : public AttentionLibrary {
 }  // namespace
 
 std::unique_ptr<AttentionLibrary> LoadCudnnAttention(cudaStream_t stream) {
-  const char* wanted = std::getenv("WEFT_CUDNN");
-  if (wanted != nullptr && std::string_view(wanted) == "0") return nullptr;
+  if (!WantsCudnn()) return nullptr;
   return std::make_unique<CudnnAttention>(stream);
 }
 

@@ -1,7 +1,6 @@
 #include "weft/kernels/cuda/library_checks.h"
 
 #include <cmath>
-#include <cstdlib>
 #include <random>
 
 #include "weft/base/error.h"
@@ -107,10 +106,7 @@ std::vector<Tensor> Attend(Side& side, const LibraryUse& use) {
 
 }  // namespace
 
-bool UsesCudnn() {
-  const char* wanted = std::getenv("WEFT_CUDNN");
-  return WEFT_HAS_CUDNN && (wanted == nullptr || std::string_view(wanted) != "0");
-}
+bool UsesCudnn() { return WEFT_HAS_CUDNN && WantsCudnn(); }
 
 void CheckLibraryUse(Device& gpu, const LibraryUse& use) {
   const bool product = use.call == LibraryUse::Call::kProduct;

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <cstdlib>
+
 namespace weft::kernels {
 
 LibraryUse LibraryUse::Of(const Gemm& gemm) {
@@ -43,6 +45,11 @@ std::vector<LibraryUse> LibraryUse::All() {
     }
   }
   return all;
+}
+
+bool WantsCudnn() {
+  const char* wanted = std::getenv("WEFT_CUDNN");
+  return wanted == nullptr || std::string_view(wanted) != "0";
 }
 
 std::string format_as(const LibraryUse& use) {

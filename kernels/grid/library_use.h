@@ -29,6 +29,9 @@ struct LibraryUse {
   friend auto operator<=>(const LibraryUse&, const LibraryUse&) = default;
 };
 
+// Whether WEFT_CUDNN is anything but 0.
+bool WantsCudnn();
+
 // Returns words such as "cuDNN's bf16 attention (causal, ragged)".
 std::string format_as(const LibraryUse& use);
 
