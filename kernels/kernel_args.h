@@ -68,6 +68,7 @@ struct IndexRange {
   int64_t first = 0;
   int64_t global_size = 0;
   const char* op = "";
+  int64_t lowest = 0;  // A kernel that gives -1 a meaning sets this, and so lets it pass.
 };
 
 // Where a shard lies in a stream of Philox numbers. Its element (i, j, ...) gets a value that

@@ -10,6 +10,12 @@ std::vector<int64_t> GenerationConfig::EndTokens() const {
   return end->is_array() ? end->As<std::vector<int64_t>>() : std::vector{end->AsInt()};
 }
 
+double GenerationConfig::RepetitionPenalty() const {
+  const auto penalty = settings_.Get<double>("repetition_penalty", 1);
+  if (penalty <= 0) settings_["repetition_penalty"].Refuse("must be above 0");
+  return penalty;
+}
+
 void GenerationConfig::CheckSupported(bool sampling) const {
   // `neutral` is the value that changes nothing.
   const auto require = [&](const Json& neutral, std::initializer_list<std::string_view> keys) {
@@ -21,7 +27,7 @@ void GenerationConfig::CheckSupported(bool sampling) const {
           value->Describe()));
     }
   };
-  require(1, {"num_beams", "repetition_penalty", "encoder_repetition_penalty", "guidance_scale"});
+  require(1, {"num_beams", "encoder_repetition_penalty", "guidance_scale"});
   require(0, {"no_repeat_ngram_size", "encoder_no_repeat_ngram_size", "min_length",
               "min_new_tokens", "penalty_alpha"});
   require(false, {"token_healing"});

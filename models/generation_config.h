@@ -16,9 +16,10 @@ class GenerationConfig {
   explicit GenerationConfig(Json settings) : settings_(std::move(settings)) {}
 
   std::vector<int64_t> EndTokens() const;
+  double RepetitionPenalty() const;
 
   // Refuses by name a setting that would choose other tokens and that weft does not implement,
-  // such as a repetition penalty. Some count only when `sampling`.
+  // such as beam search. Some count only when `sampling`.
   void CheckSupported(bool sampling) const;
 
   // If the model asks to be sampled, how: "do_sample true, temperature 0.6". Otherwise empty.

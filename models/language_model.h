@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "weft/models/decoder/arguments.h"
+#include "weft/models/decoder/key_value_cache.h"
 #include "weft/models/job/stage_builder.h"
 #include "weft/models/model_config.h"
 #include "weft/models/weight_files.h"

@@ -3,6 +3,7 @@
 #include <absl/strings/ascii.h>
 #include <fmt/ranges.h>
 
+#include <set>
 #include <utility>
 
 #include "weft/base/error.h"
@@ -25,16 +26,11 @@ constexpr int64_t kMaxConfigBytes = 16 << 20;
 void RefuseOtherModels(const Json& json) {
   for (const char* key : {"add_cross_attention", "is_encoder_decoder"})
     RequireNeutral(json, key, false);
-  for (const char* key : {"quantization_config", "sliding_window", "attention_chunk_size",
-                          "auto_map", "configuration_files"}) {
+  for (const char* key :
+       {"quantization_config", "attention_chunk_size", "auto_map", "configuration_files"}) {
     RequireNeutral(json, key, nullptr);
   }
   RequireNeutral(json, "num_kv_shared_layers", 0);
-  if (const std::optional<Json> types = json.Find("layer_types")) {
-    for (const Json& type : types->items()) {
-      if (type.AsString() != "full_attention") RefuseOption(type, "; it has full_attention");
-    }
-  }
   RequireNeutral(json, "pruned_heads", Json::Object());
   RequireNeutral(json, "is_causal", true);
   if (const std::optional<Json> architectures = json.Find("architectures")) {
@@ -45,6 +41,24 @@ void RefuseOtherModels(const Json& json) {
       }
     }
   }
+}
+
+// For a family that has no windows.
+void RefuseWindows(const Json& json) {
+  RequireNeutral(json, "sliding_window", nullptr);
+  for (const Json& type : json.Find("layer_types").value_or(Json::Array()).items()) {
+    if (type.AsString() != "full_attention") RefuseOption(type, "; it has full_attention");
+  }
+}
+
+// A key that is null is not absent: it often turns off what the default turns on.
+Json WithDefaults(Json json, std::string_view defaults) {
+  std::set<std::string> given;
+  for (const auto& [key, value] : json.members()) given.insert(key);
+  for (const auto& [key, value] : Json::Parse(std::string(defaults), "defaults").members()) {
+    if (!given.contains(key)) json.Set(key, value);
+  }
+  return json;
 }
 
 std::string ReadWeightsFile(const Json& json) {
@@ -71,16 +85,6 @@ std::optional<DType> ReadStoredDType(const Json& json) {
   return std::nullopt;
 }
 
-std::string Llama3Preset(int width, int mlp_width, int blocks, int heads) {
-  return fmt::format(
-      R"({{"model_type": "llama", "vocab_size": 128256, "max_position_embeddings": 131072,
-  "hidden_size": {}, "intermediate_size": {}, "num_hidden_layers": {}, "num_attention_heads": {},
-  "num_key_value_heads": 8, "rms_norm_eps": 1e-5, "eos_token_id": 128001, "rope_theta": 500000,
-  "rope_scaling": {{"rope_type": "llama3", "factor": 8, "low_freq_factor": 1,
-    "high_freq_factor": 4, "original_max_position_embeddings": 8192}}}})",
-      width, mlp_width, blocks, heads);
-}
-
 }  // namespace
 
 ModelConfig ModelConfig::Load(const std::string& model) {
@@ -93,7 +97,7 @@ ModelConfig ModelConfig::Load(const std::string& model) {
 ModelConfig ModelConfig::Parse(std::string text, std::string_view source) {
   ModelConfig config;
   config.json = internal::DecodeText(std::move(text), source);
-  const Json json = Json::Parse(config.json, source);
+  Json json = Json::Parse(config.json, source);
   config.family = absl::AsciiStrToLower(json.Get<std::string>("model_type"));
   const internal::Family* family = internal::FindFamily(config.family);
   if (family == nullptr) {
@@ -101,8 +105,10 @@ ModelConfig ModelConfig::Parse(std::string text, std::string_view source) {
     for (const internal::Family& other : internal::Families()) known.push_back(other.model_type);
     RefuseOption(json["model_type"], fmt::format("; it has {}", fmt::join(known, ", ")));
   }
+  json = WithDefaults(std::move(json), family->defaults);
   config.vocabulary = internal::ReadSize(json, {"vocab_size"});
   family->read(json, config);
+  if (config.windows.empty()) RefuseWindows(json);
   RefuseOtherModels(json);
   config.weights_file = ReadWeightsFile(json);
   config.dtype = ReadStoredDType(json);
@@ -112,18 +118,6 @@ ModelConfig ModelConfig::Parse(std::string text, std::string_view source) {
         end->is_array() ? end->As<std::vector<int64_t>>() : std::vector{end->AsInt()};
   }
   return config;
-}
-
-std::optional<ModelConfig> ModelConfig::Preset(std::string_view name) {
-  const std::string preset = absl::AsciiStrToLower(name);
-  if (preset == "gpt2") {
-    return Parse(R"({"model_type": "gpt2", "vocab_size": 50257, "n_positions": 1024, "n_embd": 768,
-  "n_layer": 12, "n_head": 12, "eos_token_id": 50256})");
-  }
-  if (preset == "llama3-8b") return Parse(Llama3Preset(4096, 14336, 32, 32));
-  if (preset == "llama3-70b") return Parse(Llama3Preset(8192, 28672, 80, 64));
-  if (preset == "llama3-405b") return Parse(Llama3Preset(16384, 53248, 126, 128));
-  return std::nullopt;
 }
 
 void ModelConfig::SetDropout(double rate) {

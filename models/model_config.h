@@ -13,10 +13,22 @@ namespace weft {
 // What a Hugging Face config.json says about a language model, under one set of names.
 struct ModelConfig {
   enum class Activation : uint8_t { kGelu, kGeluTanh, kRelu, kSilu };
-  // Llama 3's: slows the long waves by `factor`, keeps the short ones, and blends those between.
+  // How rotary positions are stretched over a longer context than the model first learned.
   struct RopeScaling {
-    double factor, low_frequency_factor, high_frequency_factor;
-    int64_t original_context;
+    // kLinear slows every wave by `factor`. The other two slow the waves that make fewer than
+    // `few_turns` in the original context, keep those that make more than `many_turns`, and blend
+    // those between.
+    enum class Kind : uint8_t { kLinear, kLlama3, kYarn };
+
+    Kind kind;
+    double factor = 1, few_turns = 0, many_turns = 0;
+    int64_t original_context = 0;
+    double attention_factor = 1;  // It multiplies both queries and keys.
+    bool truncate = true;         // YaRN's blend begins and ends at whole pairs.
+  };
+  struct Rope {
+    double theta = 10000;
+    std::optional<RopeScaling> scaling;
   };
 
   // From a config.json, a model folder or a hub name. No weights are read or fetched. An option
@@ -24,11 +36,17 @@ struct ModelConfig {
   static ModelConfig Load(const std::string& model);
   // From the text of a config.json; `source` names it in messages.
   static ModelConfig Parse(std::string text, std::string_view source = "config.json");
-  // gpt2, llama3-8b, llama3-70b or llama3-405b, in any letter case; empty for any other name.
+  // The config of a published model, by a name of PresetNames in any letter case. It is empty for
+  // any other name.
   static std::optional<ModelConfig> Preset(std::string_view name);
+  static std::vector<std::string> PresetNames();
 
-  // Sets all three rates. Llama has only the attention's.
+  // Sets all three rates. Every family but GPT-2 has only the attention's.
   void SetDropout(double rate);
+  // How many keys a query of this block sees, its own included. 0 means all.
+  int64_t WindowOf(int64_t block) const {
+    return windows.empty() ? 0 : windows[block % std::ssize(windows)];
+  }
 
   std::string family = "gpt2";  // The config's model_type, in lower case.
   int64_t vocabulary = 0;
@@ -42,13 +60,16 @@ struct ModelConfig {
   bool attention_bias = true, mlp_bias = true;
   bool scale_attention = true;            // By 1 / sqrt(head_dim),
   bool scale_attention_by_block = false;  // and by 1 / (the block's number, from 1).
-  double rope_theta = 10000;
-  std::optional<RopeScaling> rope_scaling;
+  std::optional<double> attention_scale;  // If set, it replaces 1 / sqrt(head_dim).
+  std::vector<int64_t> windows;           // See WindowOf.
+  Rope rope;
+  std::optional<Rope> window_rope;  // If set, the blocks with a window use it instead.
+  std::optional<double> logit_cap;  // The logits are squeezed below it with a tanh.
   double embedding_dropout = 0, attention_dropout = 0, residual_dropout = 0;
   double init_deviation = 0.02;
   std::optional<DType> dtype;  // That of the stored weights, if the config names a float dtype.
   std::vector<int64_t> end_tokens;
-  std::optional<int64_t> padding_token;  // Llama's: its embedding gets no gradient from the lookup.
+  std::optional<int64_t> padding_token;  // Its embedding gets no gradient from the lookup.
   std::string weights_file;              // A safetensors file or index, if not the usual one.
   // The text that it was read from, to be saved beside new weights.
   std::string json;

@@ -16,6 +16,9 @@ void Sampling::Check() const {
   }
   if (top_k < 0) Fail("top-k must be positive, or 0 to keep every token, not {}", top_k);
   if (!(top_p > 0 && top_p <= 1)) Fail("top-p must be above 0 and at most 1, not {}", top_p);
+  if (!(repetition_penalty > 0 && std::isfinite(repetition_penalty))) {
+    Fail("the repetition penalty must be above 0, not {}", repetition_penalty);
+  }
 }
 
 namespace internal {
@@ -50,6 +53,19 @@ void KeepHeaviest(std::vector<double>& weights, double share) {
 
 }  // namespace
 
+void PenalizeRepeats(std::span<float> logits, double penalty,
+                     std::initializer_list<std::span<const int64_t>> texts) {
+  if (penalty == 1) return;
+  const auto factor = static_cast<float>(penalty);
+  std::vector<bool> seen(logits.size());
+  for (const std::span<const int64_t> text : texts) {
+    for (const int64_t id : text) {
+      if (!seen[id]) logits[id] = logits[id] < 0 ? logits[id] * factor : logits[id] / factor;
+      seen[id] = true;
+    }
+  }
+}
+
 std::optional<int64_t> Sample(std::span<const float> logits, const Sampling& sampling,
                               double uniform) {
   const float highest = std::ranges::max(logits);
@@ -57,6 +73,7 @@ std::optional<int64_t> Sample(std::span<const float> logits, const Sampling& sam
       std::ranges::any_of(logits, [](float x) { return std::isnan(x); })) {
     return std::nullopt;
   }
+  if (sampling.greedy()) return std::ranges::find(logits, highest) - logits.begin();
   const float lowest_kept = sampling.top_k > 0 && sampling.top_k < std::ssize(logits)
                                 ? KthLargest(logits, sampling.top_k)
                                 : -INFINITY;

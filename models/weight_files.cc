@@ -47,7 +47,7 @@ std::string NameInFiles(const FileNames& names, const std::string& parameter) {
   if (parameter == kHeadParameter) return kHeadInFiles;
   const NumberedName name(parameter);
   for (const auto& [ours, theirs] : names.paths) {
-    if (!name.pattern.starts_with(ours)) continue;
+    if (name.pattern != ours && !name.pattern.starts_with(fmt::format("{}.", ours))) continue;
     return fmt::format("{}{}{}", names.prefix, absl::StrReplaceAll(theirs, {{"#", name.number}}),
                        name.pattern.substr(ours.size()));
   }

@@ -28,19 +28,6 @@ const Spec& SpecNamed(const Signature& signature, const std::string& name) {
   return std::ranges::find(signature, name, &ValueSpec::name)->spec;
 }
 
-// Runs `work`, and puts the stage and microbatch in front of whatever it throws.
-template <typename Work>
-void Attributed(int stage, int microbatch, std::string_view doing, const Work& work) {
-  try {
-    work();
-  } catch (const std::exception& cause) {
-    const auto* error = dynamic_cast<const Error*>(&cause);
-    throw Error(
-        error != nullptr ? error->kind() : Error::Kind::kRunFailed,
-        fmt::format("stage {}, microbatch {} ({}): {}", stage, microbatch, doing, cause.what()));
-  }
-}
-
 class Executor {
  public:
   Executor(const StageList& stages, StageMetadataChannel& channel, StageTransport& transport,
@@ -300,6 +287,18 @@ class Executor {
 };
 
 }  // namespace
+
+void Attributed(int stage, int64_t microbatch, std::string_view doing,
+                absl::FunctionRef<void()> work) {
+  try {
+    work();
+  } catch (const std::exception& cause) {
+    const auto* error = dynamic_cast<const Error*>(&cause);
+    throw Error(
+        error != nullptr ? error->kind() : Error::Kind::kRunFailed,
+        fmt::format("stage {}, microbatch {} ({}): {}", stage, microbatch, doing, cause.what()));
+  }
+}
 
 DTensor GatherGradOf(const DTensor& input) {
   const DTensor leaf = Context::Of(input).Make(input.spec(), Tensor()).RequireGrad();

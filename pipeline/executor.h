@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <map>
 #include <span>
 #include <vector>
@@ -33,6 +35,10 @@ struct RunResult {
 
 RunResult Execute(const StageList& stages, StageMetadataChannel& channel, StageTransport& transport,
                   const ScheduleRun& run);
+
+// Runs `work`, and puts the stage and microbatch in front of whatever it throws.
+void Attributed(int stage, int64_t microbatch, std::string_view doing,
+                absl::FunctionRef<void()> work);
 
 // Returns a leaf that gathers the gradient of `input`. The input itself is no leaf, so a stage may
 // change it in place, and its memory goes as soon as the stage is done with it.

@@ -10,6 +10,7 @@
 #include "weft/dtensor/reshard.h"
 #include "weft/pipeline/batch_loss.h"
 #include "weft/pipeline/executor.h"
+#include "weft/pipeline/microbatch_stream.h"
 #include "weft/pipeline/tied_gradients.h"
 
 namespace weft {
@@ -53,7 +54,8 @@ class Pipeline::State {
         options_(std::move(options)),
         channel_(stages_),
         transport_(stages_),
-        tied_(stages_, channel_, transport_, options_.tied) {}
+        tied_(stages_, channel_, transport_, options_.tied),
+        stream_(stages_, channel_, transport_) {}
 
   internal::RunResult Run(std::span<const Microbatch> microbatches, Goal goal) {
     const bool backward = goal >= Goal::kGradients, reduces = goal == Goal::kReducedGradients;
@@ -97,6 +99,13 @@ class Pipeline::State {
       if (!part.empty()) loss = internal::AddLoss(loss, part.tensor());
     }
     return loss;
+  }
+
+  std::optional<Values> Advance(const Microbatch* entering) {
+    Begin();
+    std::optional<Values> leaving = stream_.Advance(entering);
+    busy_ = false;
+    return leaving;
   }
 
   int last() const { return stages_.last(); }
@@ -212,6 +221,7 @@ class Pipeline::State {
   internal::StageMetadataChannel channel_;
   internal::StageTransport transport_;
   internal::TiedGradients tied_;
+  internal::MicrobatchStream stream_;
   std::map<std::pair<int, bool>, Lowered> lowered_;
   bool busy_ = false;
 };
@@ -244,6 +254,10 @@ DTensor Pipeline::Evaluate(std::span<const Microbatch> microbatches) {
 
 std::vector<Values> Pipeline::Forward(std::span<const Microbatch> microbatches) {
   return state_->Run(microbatches, State::Goal::kOutputs).outputs;
+}
+
+std::optional<Values> Pipeline::Advance(const Microbatch* entering) {
+  return state_->Advance(entering);
 }
 
 Values Pipeline::Broadcast(const Values& values) {

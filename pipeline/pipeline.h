@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <variant>
@@ -54,6 +55,13 @@ class Pipeline {
   DTensor Evaluate(std::span<const Microbatch> microbatches);
   // Each microbatch's outputs, with no backward pass. They are empty outside the last stage.
   std::vector<Values> Forward(std::span<const Microbatch> microbatches);
+
+  // This is for serving, where new inputs depend on earlier outputs and the pipeline should never
+  // run empty. Every stage works on the microbatch that has reached it, all at the same time, and
+  // hands it on. The first stage works on `entering`, which must be null on all ranks or on none.
+  // If a microbatch leaves the last stage, it returns its outputs as Forward does. It follows no
+  // schedule, and does not set the random position.
+  std::optional<Values> Advance(const Microbatch* entering);
 
   // Gives every rank the last stage's `values`, whole, on the mesh of the rank's first stage. What
   // the other ranks pass is ignored. For small things, such as sampled tokens.

@@ -22,7 +22,8 @@ struct PlaceRow {
 };
 
 // Sets out[b, places[b, i]] = rows[b, i], where `rows` is [batch, count, width] and `out` is
-// [batch, capacity, width]. The places are i64, and those of one b must differ.
+// [batch, capacity, width]. The places are i64, and those of one b must differ. A row whose
+// place is -1 is left out.
 struct PlaceRows {
   static constexpr std::string_view kName = "place_rows";
 
@@ -34,7 +35,7 @@ struct PlaceRows {
 
   template <typename Loops>
   void Portable(Loops& loops) const {
-    loops.CheckIndices(places.data<int64_t>(), places.elements(), {0, out.size(1), op});
+    loops.CheckIndices(places.data<int64_t>(), places.elements(), {0, out.size(1), op, -1});
     VisitBits(out.dtype(), [&]<typename T>(T) {
       loops.Rows(places.elements(), out.size(2),
                  PlaceRow<T>{rows.data<T>(), places.data<int64_t>(), out.data<T>(), rows.size(1),

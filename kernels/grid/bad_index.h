@@ -22,11 +22,12 @@ struct FindBadIndex {
   const int64_t* indices;
   BadIndex report;
   BadIndex* flag;
+  int64_t lowest;
 
   template <typename Group>
   WEFT_INLINE int64_t Fold(const Group& group, const Segment& s) const {
     const auto position_if_bad = [&](int64_t i, int64_t index) {
-      return index < 0 || index >= report.size ? s.first + i : reducer.Identity();
+      return index < lowest || index >= report.size ? s.first + i : reducer.Identity();
     };
     return FoldLine(group, s.count, reducer, position_if_bad, LineAt(indices + s.offset));
   }

@@ -210,8 +210,9 @@ class GridLoops {
     if (count == 0) return;
     BadIndex report = {.found = true, .size = range.global_size};
     std::string_view(range.op).copy(report.op, sizeof(report.op) - 1);
-    LaunchReduction(*this, Middle{1, count, 1},
-                    FindBadIndex{{/*largest=*/false}, index, report, backend_->bad_index()});
+    LaunchReduction(
+        *this, Middle{1, count, 1},
+        FindBadIndex{{/*largest=*/false}, index, report, backend_->bad_index(), range.lowest});
   }
 
   void Reach(const Tensor& tensor) { backend_->Reach(tensor); }

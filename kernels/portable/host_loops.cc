@@ -47,7 +47,7 @@ void HostLoops::SortRows(const uint64_t* keys, int64_t rows, int64_t n, int64_t 
 
 void HostLoops::CheckIndices(const int64_t* index, int64_t count, const IndexRange& range) {
   for (int64_t i = 0; i < count; ++i) {
-    if (index[i] < 0 || index[i] >= range.global_size) {
+    if (index[i] < range.lowest || index[i] >= range.global_size) {
       FailIndex(range.op, index[i], range.global_size);
     }
   }

@@ -1,35 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <utility>
 #include <vector>
 
 #include "weft/dtensor/dtensor.h"
 
 namespace weft {
 
-// The keys and values of the positions that a model has read. It belongs to the caller, so one
-// model can serve several. Its tensors never change shape, so every token runs the same plans.
-class KeyValueCache {
- public:
-  // `capacity` is the number of positions that it holds.
-  explicit KeyValueCache(int64_t capacity) : capacity_(capacity) {}
-
-  // Stores one block's keys and values, which are [batch, positions, kv_heads, dim], from
-  // `first_position` on. Returns all that it holds for the block. Throws if there is no room.
-  std::pair<DTensor, DTensor> Update(int64_t block, int64_t first_position, const DTensor& keys,
-                                     const DTensor& values);
-  // This form stores each at its own position. `positions` are integers of [batch, positions], or
-  // with a batch of 1. Those of a row must differ, and one outside the capacity is a bad index.
-  std::pair<DTensor, DTensor> Update(int64_t block, const DTensor& positions, const DTensor& keys,
-                                     const DTensor& values);
-
- private:
-  std::pair<DTensor, DTensor>& Block(int64_t block, const DTensor& keys);
-
-  int64_t capacity_;
-  std::vector<std::pair<DTensor, DTensor>> blocks_;
-};
+class KeyValueCache;
 
 // Which keys a query sees.
 struct AttentionMask {
@@ -54,7 +32,11 @@ struct DecoderArguments {
   bool last_only = false;
   // Each token's position, as integers of [batch, positions] or with a batch of 1. If this is
   // defined, it replaces first_position, which then only tells a dry run how much work to expect.
+  // A token at -1 is padding: no cache stores it, and with a cache it sees no key.
   DTensor positions;
+  // The cache's row for each row of the input, if the input does not have all of them. The rows
+  // that a rank holds of the input must be neighbouring rows of those that it holds of the cache.
+  std::vector<int64_t> cache_rows;
 };
 
 }  // namespace weft

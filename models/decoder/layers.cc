@@ -5,11 +5,30 @@
 #include "weft/base/error.h"
 #include "weft/dtensor/nn/layers.h"
 #include "weft/dtensor/ops/ops.h"
-#include "weft/models/decoder/arguments.h"
+#include "weft/models/decoder/key_value_cache.h"
 #include "weft/models/families/family.h"
 
 namespace weft::internal {
 namespace {
+
+// An RmsNorm that stores its weight less 1, as Gemma's files do. Weight decay pulls it towards 1.
+class OffsetRmsNorm : public nn::Module {
+ public:
+  OffsetRmsNorm(int64_t width, double epsilon)
+      : epsilon_(epsilon), weight_(AddParameter("weight", {width}, nn::Init::Constant(0))) {}
+
+ protected:
+  Tensors Forward(const Tensors& inputs) override {
+    const DTensor scale = *weight_ + 1;
+    if (inputs.size() != 2) return {RmsNorm(Only(inputs), scale, epsilon_)};
+    const NormedSum both = AddRmsNorm(inputs[0], inputs[1], scale, epsilon_);
+    return {both.normed, both.sum};
+  }
+
+ private:
+  double epsilon_;
+  nn::Parameter& weight_;
+};
 
 // The pieces that the decoder's modules are built from.
 class DecoderModule : public nn::Module {
@@ -21,17 +40,22 @@ class DecoderModule : public nn::Module {
                                               nn::Init::Normal(projection.deviation)});
   }
 
+  Module& AddNorm(const std::string& name, int64_t width, double epsilon, NormKind kind) {
+    if (kind == NormKind::kRmsNorm) return Add<nn::RmsNorm>(name, width, epsilon);
+    if (kind == NormKind::kOffsetRmsNorm) return Add<OffsetRmsNorm>(name, width, epsilon);
+    return Add<nn::LayerNorm>(name, width, epsilon);
+  }
   Module& AddNorm(const std::string& name, const ModelConfig& config, NormKind kind) {
-    if (kind == NormKind::kRmsNorm) {
-      return Add<nn::RmsNorm>(name, config.width, config.norm_epsilon);
-    }
-    return Add<nn::LayerNorm>(name, config.width, config.norm_epsilon);
+    return AddNorm(name, config.width, config.norm_epsilon, kind);
+  }
+  static DTensor Through(Module* optional, const DTensor& x) {
+    return optional != nullptr ? (*optional)(x) : x;
   }
 
   void AddDropout(std::optional<double> rate) {
     if (rate) dropout_ = &Add<nn::Dropout>("dropout", *rate);
   }
-  DTensor WithDropout(const DTensor& x) { return dropout_ != nullptr ? (*dropout_)(x) : x; }
+  DTensor WithDropout(const DTensor& x) { return Through(dropout_, x); }
 
  private:
   nn::Dropout* dropout_ = nullptr;
@@ -41,7 +65,8 @@ class DecoderEmbedding : public DecoderModule {
  public:
   DecoderEmbedding(const ModelConfig& config, const EmbeddingDescription& description)
       : tokens_(Add<nn::Embedding>("tokens", config.vocabulary, config.width,
-                                   nn::Init::Normal(config.init_deviation), config.padding_token)) {
+                                   nn::Init::Normal(config.init_deviation), config.padding_token)),
+        multiplier_(description.multiplier) {
     if (description.learned_positions) {
       positions_ = &AddParameter("positions", {config.context, config.width},
                                  nn::Init::Normal(config.init_deviation));
@@ -57,19 +82,21 @@ class DecoderEmbedding : public DecoderModule {
     const auto call = arguments().As<DecoderArguments>();
     const int64_t first = call.first_position;
     if (first < 0) Fail("the first position cannot be negative: {}", first);
-    if (positions_ == nullptr) return {WithDropout(tokens_(ids))};
+    const DTensor x = multiplier_ ? tokens_(ids) * *multiplier_ : tokens_(ids);
+    if (positions_ == nullptr) return {WithDropout(x)};
     if (call.positions.defined()) {
-      return {WithDropout(tokens_(ids) + Embedding(**positions_, call.positions))};
+      return {WithDropout(x + Embedding(**positions_, Maximum(call.positions, 0)))};
     }
     const int64_t end = first + ids.size(1), context = positions_->shape()[0];
     if (end > context) {
       Fail("{} positions are more than the model's context length, {}", end, context);
     }
-    return {WithDropout(tokens_(ids) + Slice(**positions_, 0, first, end))};
+    return {WithDropout(x + Slice(**positions_, 0, first, end))};
   }
 
  private:
   nn::Embedding& tokens_;
+  std::optional<double> multiplier_;
   nn::Parameter* positions_ = nullptr;
 };
 
@@ -89,24 +116,29 @@ class DecoderAttention : public DecoderModule {
       value_ = AddProjection("value", width, keys, description.in);
     }
     out_ = AddProjection("out", queries, width, description.out);
+    if (const std::optional<NormKind> kind = description.query_key_norm) {
+      query_norm_ = &AddNorm("query_norm", config.head_dim, config.norm_epsilon, *kind);
+      key_norm_ = &AddNorm("key_norm", config.head_dim, config.norm_epsilon, *kind);
+    }
     AddDropout(description.output_dropout);
   }
 
  protected:
   Tensors Forward(const Tensors& inputs) override {
     const auto call = arguments().As<DecoderArguments>();
-    auto [query, key, value] = Project(Only(inputs), call);
+    auto [query, key, value] = Project(Only(inputs));
+    query = Rotate(Through(query_norm_, query), call);
+    key = Rotate(Through(key_norm_, key), call);
     AttentionOptions options = {.causal = call.mask.causal,
                                 .dropout = training() ? dropout_rate_ : 0,
                                 .scale = description_.scale,
+                                .window = description_.window,
                                 .lengths = call.mask.lengths,
                                 .documents = call.mask.documents};
     // Without a cache, the keys are those of the input, whatever positions its tokens have.
     if (call.cache != nullptr) {
       if (!call.mask.causal) Fail("a key/value cache needs a causal mask");
-      std::tie(key, value) = call.positions.defined()
-                                 ? call.cache->Update(block_, call.positions, key, value)
-                                 : call.cache->Update(block_, call.first_position, key, value);
+      std::tie(key, value) = call.cache->Update(block_, call, key, value);
       options.first_query = call.first_position;
       options.positions = call.positions;
     }
@@ -116,14 +148,11 @@ class DecoderAttention : public DecoderModule {
 
  private:
   // The queries, keys and values, in the shapes that Attention takes.
-  std::tuple<DTensor, DTensor, DTensor> Project(const DTensor& x, const DecoderArguments& call) {
-    if (!description_.fused) {
-      return {Rotate((*query_)(x), call), Rotate((*key_)(x), call), (*value_)(x)};
-    }
+  std::tuple<DTensor, DTensor, DTensor> Project(const DTensor& x) {
+    if (!description_.fused) return {(*query_)(x), (*key_)(x), (*value_)(x)};
     // Each part is [batch, positions, 1, heads, dim], and a head is a group of one query.
     const Tensors parts = Split((*qkv_)(x), 1, 2);
-    return {Rotate(Transpose(parts[0], 2, 3), call), Rotate(Squeeze(parts[1], 2), call),
-            Squeeze(parts[2], 2)};
+    return {Transpose(parts[0], 2, 3), Squeeze(parts[1], 2), Squeeze(parts[2], 2)};
   }
 
   // The frequencies follow from the config, so they are not a buffer that a checkpoint would hold.
@@ -145,6 +174,7 @@ class DecoderAttention : public DecoderModule {
   int64_t block_;
   DTensor table_;
   nn::Linear *qkv_ = nullptr, *query_ = nullptr, *key_ = nullptr, *value_ = nullptr, *out_;
+  Module *query_norm_ = nullptr, *key_norm_ = nullptr;
 };
 
 class DecoderMlp : public DecoderModule {
@@ -185,14 +215,19 @@ class DecoderBlock : public DecoderModule {
       : attention_norm_(AddNorm("attention_norm", config, description.norm)),
         attention_(Add<DecoderAttention>("attention", config, description.attention, number)),
         mlp_norm_(AddNorm("mlp_norm", config, description.norm)),
-        mlp_(Add<DecoderMlp>("mlp", config, description.mlp)) {}
+        mlp_(Add<DecoderMlp>("mlp", config, description.mlp)) {
+    if (!description.output_norms) return;
+    attention_output_norm_ = &AddNorm("attention_output_norm", config, description.norm);
+    mlp_output_norm_ = &AddNorm("mlp_output_norm", config, description.norm);
+  }
 
  protected:
   Tensors Forward(const Tensors& inputs) override {
     const DTensor& x = Only(inputs);
+    const DTensor attended = attention_(attention_norm_(x), arguments());
     // Given two inputs, a norm returns the norm of their sum, and the sum.
-    const Tensors added = mlp_norm_(Tensors{x, attention_(attention_norm_(x), arguments())});
-    return {added[1] + mlp_(added[0])};
+    const Tensors added = mlp_norm_(Tensors{x, Through(attention_output_norm_, attended)});
+    return {added[1] + Through(mlp_output_norm_, mlp_(added[0]))};
   }
 
  private:
@@ -200,12 +235,14 @@ class DecoderBlock : public DecoderModule {
   Module& attention_;
   Module& mlp_norm_;
   Module& mlp_;
+  Module *attention_output_norm_ = nullptr, *mlp_output_norm_ = nullptr;
 };
 
 class DecoderHead : public DecoderModule {
  public:
-  DecoderHead(const ModelConfig& config, NormKind norm)
-      : norm_(AddNorm("norm", config, norm)),
+  DecoderHead(const ModelConfig& config, const DecoderDescription& description)
+      : cap_(description.logit_cap),
+        norm_(AddNorm("norm", config, description.final_norm)),
         out_(*AddProjection("out", {config.width}, {config.vocabulary},
                             {.deviation = config.init_deviation})) {}
 
@@ -215,10 +252,12 @@ class DecoderHead : public DecoderModule {
   Tensors Forward(const Tensors& inputs) override {
     const DTensor& x = Only(inputs);
     const bool last_only = arguments().As<DecoderArguments>().last_only;
-    return {out_(norm_(last_only && x.size(1) > 1 ? Slice(x, 1, -1) : x))};
+    const DTensor logits = out_(norm_(last_only && x.size(1) > 1 ? Slice(x, 1, -1) : x));
+    return {cap_ ? Tanh(logits / *cap_) * *cap_ : logits};
   }
 
  private:
+  std::optional<double> cap_;
   Module& norm_;
   nn::Linear& out_;
 };
@@ -229,7 +268,7 @@ std::vector<std::pair<std::string, std::shared_ptr<nn::Module>>> DecoderLayers(
     const ModelConfig& config) {
   const DecoderDescription description = FamilyOf(config).describe(config);
   const auto embedding = std::make_shared<DecoderEmbedding>(config, description.embedding);
-  const auto head = std::make_shared<DecoderHead>(config, description.final_norm);
+  const auto head = std::make_shared<DecoderHead>(config, description);
   if (config.tied_head) head->weight().TieTo(embedding->weight());
   std::vector<std::pair<std::string, std::shared_ptr<nn::Module>>> layers;
   layers.emplace_back("embedding", embedding);

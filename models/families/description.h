@@ -10,7 +10,8 @@
 // dropout rate that is unset means that the family has no such layer.
 namespace weft::internal {
 
-enum class NormKind : uint8_t { kLayerNorm, kRmsNorm };
+// kOffsetRmsNorm multiplies by 1 + its weight, which starts at 0.
+enum class NormKind : uint8_t { kLayerNorm, kRmsNorm, kOffsetRmsNorm };
 
 struct ProjectionDescription {
   bool bias = false;
@@ -21,6 +22,7 @@ struct ProjectionDescription {
 struct EmbeddingDescription {
   bool learned_positions = false;
   std::optional<double> dropout;
+  std::optional<double> multiplier;  // Of the tokens' vectors.
 };
 
 struct AttentionDescription {
@@ -30,6 +32,9 @@ struct AttentionDescription {
   std::vector<double> rotary_frequencies;  // Empty if queries and keys are not rotated.
   std::optional<double> scale;             // By default 1 / sqrt(head_dim).
   std::optional<double> output_dropout;
+  // Each head's query and key are normalised before they are rotated.
+  std::optional<NormKind> query_key_norm;
+  int64_t window = 0;  // As in AttentionOptions.
 };
 
 struct MlpDescription {
@@ -44,12 +49,14 @@ struct BlockDescription {
   NormKind norm;
   AttentionDescription attention;
   MlpDescription mlp;
+  bool output_norms = false;  // Each also has a norm after it, inside the residual connection.
 };
 
 struct DecoderDescription {
   EmbeddingDescription embedding;
   std::vector<BlockDescription> blocks;
   NormKind final_norm;
+  std::optional<double> logit_cap;  // The logits become cap * tanh(logits / cap).
 };
 
 }  // namespace weft::internal

@@ -6,11 +6,16 @@
 
 namespace weft::internal {
 
+Family Gemma3Family();
 Family Gpt2Family();
 Family LlamaFamily();
+Family MistralFamily();
+Family Qwen2Family();
+Family Qwen3Family();
 
 std::span<const Family> Families() {
-  static const std::vector<Family> kFamilies = {Gpt2Family(), LlamaFamily()};
+  static const std::vector<Family> kFamilies = {Gemma3Family(),  Gpt2Family(),  LlamaFamily(),
+                                                MistralFamily(), Qwen2Family(), Qwen3Family()};
   return kFamilies;
 }
 

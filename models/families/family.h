@@ -24,6 +24,8 @@ struct Family {
   void (*read)(const Json& json, ModelConfig& config);
   DecoderDescription (*describe)(const ModelConfig& config);
   FileNames names;
+  // A JSON object with the values that transformers gives to keys that a config leaves out.
+  std::string_view defaults = "{}";
 };
 
 std::span<const Family> Families();

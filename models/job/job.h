@@ -94,7 +94,7 @@ inline std::vector<JobField> JobFields(Job& job) {
   return {
       {"mesh", &job.mesh, kTraining | kInference, "Sizes of the axes, such as pp=2,tp=4", kNever},
       {"dtype", &options.dtype, kTraining | kInference, "What the model computes in"},
-      {"batch", &options.batch, kTraining | kPlanInference, "Rows in a step, over all ranks"},
+      {"batch", &options.batch, kTraining | kInference, "Rows in a step, over all ranks"},
       {"seq", &options.sequence, kTraining | kPlanInference, "Tokens in a row or a prompt"},
       {"microbatches", &options.microbatches, kTraining,
        "Parts of a batch; by default the size of pp"},

@@ -27,7 +27,7 @@ std::vector<IdleSplit> FindIdleSplits(const ModelJob& job,
   std::vector<IdleSplit> splits;
   if (const std::vector<MeshAxis> data_axes = job.RowAxes(); !data_axes.empty()) {
     AddIfIdle(job.inference ? "the prompts" : "the rows of a microbatch",
-              job.options.batch / job.Microbatches(), data_axes, splits);
+              job.options.batch / (job.inference ? 1 : job.Microbatches()), data_axes, splits);
   }
 
   std::set<int64_t> seen;

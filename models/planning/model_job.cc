@@ -1,12 +1,12 @@
 #include "weft/models/planning/model_job.h"
 
 #include <algorithm>
-#include <optional>
 #include <set>
 
 #include "weft/base/error.h"
 #include "weft/kernels/trace.h"
 #include "weft/models/generate.h"
+#include "weft/models/planning/generation_sample.h"
 #include "weft/models/training/trainer.h"
 
 namespace weft::internal {
@@ -25,29 +25,19 @@ std::vector<PlacedParameter> Fill(World& world, LanguageModel& model) {
   return placed;
 }
 
-std::vector<int64_t> Prompt(const ModelJob& job) {
-  return std::vector<int64_t>(job.options.sequence);
-}
-
-std::vector<PlacedParameter> RunGeneration(World& world, const ModelJob& job) {
+std::vector<PlacedParameter> RunGenerationJob(World& world, const ModelJob& job) {
   LanguageModel model(job.config);
   BuildStages(world, job, model, model.Recipe());
   std::vector<PlacedParameter> placed = Fill(world, model);
-
   const TraceSpan step(world.tracer(), kStepSpan);
-  std::optional<TraceSpan> pass(std::in_place, world.tracer(), "prompt");
-  int64_t made = 0;
-  const auto next_pass = [&](int64_t) {
-    if (++made < job.new_tokens) pass.emplace(world.tracer(), "token");
-  };
-  Generate(model, job.mesh, Prompt(job), {.tokens = job.new_tokens, .on_token = next_pass});
+  GenerationSample(job).Run(model);
   return placed;
 }
 
 }  // namespace
 
 int64_t ModelJob::BlockPasses() const {
-  return config.blocks * (inference ? new_tokens : Microbatches());
+  return config.blocks * (inference ? GenerationSample(*this).Passes() : Microbatches());
 }
 
 int64_t ModelJob::LocalRows() const {
@@ -61,31 +51,32 @@ void CheckJob(const ModelJob& job) {
       Fail("the prompt must have from 1 to the model's context of {} tokens, not {}",
            job.config.context, options.sequence);
     }
-    if (options.batch != 1) {
-      Fail("generation continues one prompt, so its batch is 1, not {}", options.batch);
+    if (options.batch < 1 || options.batch > kMaxPlannedPrompts) {
+      Fail("a plan has a batch of 1 to {} prompts, not {}", kMaxPlannedPrompts, options.batch);
     }
-    CheckGeneration(job.config, Prompt(job), {.tokens = job.new_tokens});
+    CheckGeneration(job.config, std::vector<int64_t>(options.sequence), {.tokens = job.new_tokens});
     CheckPlacement(job, job.config);
   } else {
     Trainer::Check(job.mesh, job.config, options);
   }
   if (job.BlockPasses() > kMaxBlockPasses) {
     Fail("a plan for {} blocks has at most {} {}, not {}", job.config.blocks,
-         kMaxBlockPasses / job.config.blocks, job.inference ? "new tokens" : "microbatches",
+         kMaxBlockPasses / job.config.blocks,
+         job.inference ? "chunks of prompts and decoding steps" : "microbatches",
          job.BlockPasses() / job.config.blocks);
   }
   if (const int pp = job.SizeOf(AxisRole::kPipeline); job.mesh.size() > kMaxStageRanks / pp) {
     Fail("a plan with pp={} has at most {} ranks, not {}: the limit on pp times the ranks is {}",
          pp, kMaxStageRanks / pp, job.mesh.size(), kMaxStageRanks);
   }
-  if (job.LocalRows() * options.sequence > kMaxLocalTokens) {
+  if (!job.inference && job.LocalRows() * options.sequence > kMaxLocalTokens) {
     Fail("a plan gives a rank at most {} tokens at once, not {}: use more microbatches",
          kMaxLocalTokens, job.LocalRows() * options.sequence);
   }
 }
 
 std::vector<PlacedParameter> RunJob(World& world, const ModelJob& job) {
-  if (job.inference) return RunGeneration(world, job);
+  if (job.inference) return RunGenerationJob(world, job);
   Trainer trainer(world, job, job.config);
   std::vector<PlacedParameter> placed = Fill(world, trainer.model());
   const TraceSpan step(world.tracer(), kStepSpan);

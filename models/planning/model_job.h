@@ -12,17 +12,20 @@
 
 namespace weft::internal {
 
-// A trace grows with blocks times passes, where a pass is a microbatch or a generated token.
+// A trace grows with blocks times passes, where a pass is a microbatch, a chunk of prompts or a
+// decoding step.
 inline constexpr int64_t kMaxBlockPasses = 1 << 16;
 // The size of pp times the number of ranks: each traced rank holds the meshes of all stages.
 inline constexpr int64_t kMaxStageRanks = 1 << 24;
 // Of one microbatch on one rank.
 inline constexpr int64_t kMaxLocalTokens = 1 << 24;
+inline constexpr int64_t kMaxPlannedPrompts = 1 << 18;
 
 // The spans that RunJob puts around filling the weights, and around the work that is timed.
 inline constexpr std::string_view kWeightsSpan = "weights", kStepSpan = "step";
 
-// One step of `weft train`, or one `weft generate` after a prompt of options.sequence tokens.
+// One step of `weft train`, or one `weft generate` for a batch of prompts that have
+// options.sequence tokens each.
 struct ModelJob : Job {
   int64_t BlockPasses() const;
   // Of the fullest rank's largest microbatch.

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "weft/comm/dry_run.h"
+#include "weft/models/planning/generation_sample.h"
 
 namespace weft::internal {
 namespace {
@@ -17,7 +18,7 @@ std::vector<int> FirstRankOfEachStage(const DeviceMesh& mesh) {
   return axis ? mesh.RanksAlong({&*axis, 1}, first) : std::vector{first};
 }
 
-// Those of the products, with each query attending to the keys up to its own.
+// Those of the products, with each query attending to the keys up to its own that its window has.
 double ModelFlops(const ModelJob& job, const std::vector<PlacedParameter>& tensors) {
   const ModelConfig& config = job.config;
   double block_weights = 0;
@@ -29,12 +30,16 @@ double ModelFlops(const ModelJob& job, const std::vector<PlacedParameter>& tenso
   const auto positions =
       static_cast<double>(job.options.sequence + (job.inference ? job.new_tokens - 1 : 0));
   const double predictions = job.inference ? static_cast<double>(job.new_tokens) : positions;
-  const double pairs = positions * (positions + 1) / 2;
-  const double forward =
-      2 * block_weights * positions +
-      4 * static_cast<double>(config.blocks * config.heads * config.head_dim) * pairs +
-      2 * static_cast<double>(config.vocabulary * config.width) * predictions;
-  return job.inference ? forward : 3 * forward * static_cast<double>(job.options.batch);
+  double pairs = 0;
+  for (int64_t block = 0; block < config.blocks; ++block) {
+    const auto window = static_cast<double>(config.WindowOf(block));
+    const double keys = window > 0 ? std::min(window, positions) : positions;
+    pairs += keys * (keys + 1) / 2 + (positions - keys) * keys;
+  }
+  const double forward = 2 * block_weights * positions +
+                         4 * static_cast<double>(config.heads * config.head_dim) * pairs +
+                         2 * static_cast<double>(config.vocabulary * config.width) * predictions;
+  return (job.inference ? 1 : 3) * forward * static_cast<double>(job.options.batch);
 }
 
 }  // namespace
@@ -89,12 +94,18 @@ JobPlan MakePlan(const ModelJob& job, const Cluster& cluster,
     std::vector<PlacedParameter> placed = RunJob(world, job);
     if (world.rank() == options.traced[0]) plan.tensors = std::move(placed);
   });
-  const Forecast forecast = Predict(trace, cluster, kStepSpan);
+  Forecast forecast = Predict(trace, cluster, kStepSpan);
   if (inspect) inspect(trace, forecast);
+  PhaseWeights weights;
+  if (job.inference) {
+    const GenerationSample sample(job);
+    sample.Stretch(trace, forecast);
+    weights = {sample.PromptWeight(), sample.TokenWeight()};
+  }
 
   for (size_t i = 0; i < trace.ranks.size(); ++i) {
     plan.ranks.push_back(
-        Summarize(trace.ranks[i], forecast.ranks[i], forecast.seconds, !job.inference));
+        Summarize(trace.ranks[i], forecast.ranks[i], forecast.seconds, !job.inference, weights));
   }
   for (const auto& [name, spec] : plan.tensors) plan.parameters += spec.shape().product();
   plan.idle_splits = FindIdleSplits(job, plan.tensors);

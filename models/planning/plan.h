@@ -21,7 +21,7 @@ struct JobPlan {
   std::vector<TrafficTotal> Traffic() const;
   // The mean share of the step that ranks wait for other stages.
   double Bubble() const;
-  // Of a generation: until the first token is known, and then for each further one.
+  // Of a generation: until every prompt has its first token, and then for each further one.
   double PromptSeconds() const;
   double SecondsPerToken() const;
 

@@ -1,6 +1,7 @@
 #include "weft/models/planning/rank_summary.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <utility>
 
@@ -15,8 +16,8 @@ constexpr size_t kCurvePoints = 480;
 
 class Summarizer {
  public:
-  Summarizer(const Tracer& tracer, double step_seconds)
-      : tracer_(tracer), step_seconds_(step_seconds) {}
+  Summarizer(const Tracer& tracer, double step_seconds, PhaseWeights weights)
+      : tracer_(tracer), step_seconds_(step_seconds), weights_(weights) {}
 
   void Add(const TraceEvent& event, Forecast::Interval time) {
     switch (event.kind) {
@@ -30,13 +31,15 @@ class Summarizer {
         NoteLive(event.bytes, time.start);
         break;
       case Kind::kCollective:
-        if (InStep() && tracer_.group(event.group).size() > 1) AddTraffic(event, time);
+        if (InStep() && tracer_.group(event.group).size() > 1) {
+          AddTo(traffic_[{event.name, event.axes}], event, time);
+        }
         break;
       case Kind::kReshard:
         ++reshards_[{open_.empty() ? 0 : open_.back(), event.name}];
         break;
       case Kind::kKernel:
-        if (InStep()) AddKernel(event, time);
+        if (InStep()) AddTo(kernels_[{event.name, event.gpu_body}], event, time);
         break;
       case Kind::kWait:
         break;
@@ -45,16 +48,18 @@ class Summarizer {
 
   RankSummary Finish() && {
     summary_.memory_curve.resize(kCurvePoints, live_);
-    for (auto& [key, total] : traffic_) {
-      total.collective = tracer_.text(key.first);
+    for (const auto& [key, sums] : traffic_) {
       // A move between two meshes names no axes, and in a model those are stages.
-      total.axes = key.second != 0 ? tracer_.text(key.second) : format_as(AxisRole::kPipeline);
-      summary_.traffic.push_back(std::move(total));
+      const std::string_view axes =
+          key.second != 0 ? tracer_.text(key.second) : format_as(AxisRole::kPipeline);
+      summary_.traffic.push_back({std::string(tracer_.text(key.first)), std::string(axes),
+                                  std::llround(sums.count), std::llround(sums.bytes),
+                                  sums.seconds});
     }
-    for (auto& [key, total] : kernels_) {
-      total.name = tracer_.text(key.first);
-      total.body = key.second;
-      summary_.kernels.push_back(std::move(total));
+    for (const auto& [key, sums] : kernels_) {
+      summary_.kernels.push_back({std::string(tracer_.text(key.first)), key.second,
+                                  std::llround(sums.count), std::llround(sums.bytes), sums.flops,
+                                  sums.seconds});
     }
     std::ranges::stable_sort(summary_.kernels, std::greater(), &KernelTotal::seconds);
     for (const auto& [key, count] : reshards_) {
@@ -65,6 +70,10 @@ class Summarizer {
   }
 
  private:
+  struct Sums {
+    double count = 0, bytes = 0, flops = 0, seconds = 0;
+  };
+
   bool InStep() const { return in_step_ && !open_.empty(); }
 
   void Begin(const TraceEvent& event, double time) {
@@ -106,37 +115,32 @@ class Summarizer {
     live_ = bytes;
   }
 
-  void AddTraffic(const TraceEvent& event, Forecast::Interval time) {
-    TrafficTotal& total = traffic_[{event.name, event.axes}];
-    ++total.count;
-    total.bytes += event.bytes;
-    total.seconds += time.end - time.start;
-  }
-
-  void AddKernel(const TraceEvent& event, Forecast::Interval time) {
-    KernelTotal& total = kernels_[{event.name, event.gpu_body}];
-    ++total.count;
-    total.bytes += event.bytes;
-    total.flops += static_cast<double>(event.flops);
-    total.seconds += time.end - time.start;
+  // The times have been stretched already.
+  void AddTo(Sums& sums, const TraceEvent& event, Forecast::Interval time) const {
+    const double weight = summary_.phases.size() <= 1 ? weights_.first : weights_.later;
+    sums.count += weight;
+    sums.bytes += weight * static_cast<double>(event.bytes);
+    sums.flops += weight * static_cast<double>(event.flops);
+    sums.seconds += time.end - time.start;
   }
 
   const Tracer& tracer_;
   double step_seconds_;
+  PhaseWeights weights_;
   RankSummary summary_;
   std::vector<int> open_;  // The names of spans.
   bool in_step_ = false;
   int64_t live_ = 0;
-  std::map<std::pair<int, int>, TrafficTotal> traffic_;
-  std::map<std::pair<int, kernels::GpuBody>, KernelTotal> kernels_;
+  std::map<std::pair<int, int>, Sums> traffic_;
+  std::map<std::pair<int, kernels::GpuBody>, Sums> kernels_;
   std::map<std::pair<int, int>, int64_t> reshards_;
 };
 
 }  // namespace
 
 RankSummary Summarize(const Tracer& tracer, const Forecast::Rank& times, double step_seconds,
-                      bool has_gradients) {
-  Summarizer summarizer(tracer, step_seconds);
+                      bool has_gradients, PhaseWeights weights) {
+  Summarizer summarizer(tracer, step_seconds, weights);
   for (size_t i = 0; i < times.events.size(); ++i) {
     summarizer.Add(tracer.events()[i], times.events[i]);
   }

@@ -53,7 +53,12 @@ struct RankSummary {
   std::vector<int64_t> memory_curve;  // The most that is live in each equal slice of the step.
 };
 
+// How many times a collective or a kernel counts, in the step's first phase and in the later ones.
+struct PhaseWeights {
+  double first = 1, later = 1;
+};
+
 RankSummary Summarize(const Tracer& tracer, const Forecast::Rank& times, double step_seconds,
-                      bool has_gradients);
+                      bool has_gradients, PhaseWeights weights = {});
 
 }  // namespace weft::internal

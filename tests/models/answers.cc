@@ -1,5 +1,6 @@
 #include "weft/tests/models/answers.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 
@@ -75,7 +76,12 @@ std::string VariantFolder(const std::string& name) {
   std::string folder = CopyOfModel(variant.Get<std::string>("model"));
   internal::Json config = internal::Json::Load(folder + "/config.json");
   for (const auto& [key, value] : variant["keys"].members()) config.Set(key, value);
-  internal::WriteFile(folder + "/config.json", config.Dump());
+  const auto absent = config.Get<std::vector<std::string>>("absent", {});
+  internal::Json kept = internal::Json::Object();
+  for (const auto& [key, value] : config.members()) {
+    if (key != "absent" && std::ranges::count(absent, key) == 0) kept.Set(key, value);
+  }
+  internal::WriteFile(folder + "/config.json", kept.Dump());
   return folder;
 }
 

@@ -31,7 +31,9 @@ DTensor EmbeddingGradient(LanguageModel& model, const DeviceMesh& mesh, const Js
   return {};
 }
 
-TEST_CASE("rope keys, padding tokens and a stored head give transformers' logits and gradients") {
+TEST_CASE(
+    "keys of rope, windows and padding, and a stored head, give transformers' logits and "
+    "gradients") {
   const Json variants = testing::ModelAnswers("variants");
   for (const Json::Member& variant : variants.members()) {
     const Json& answers = variant.second;

@@ -47,6 +47,35 @@ TEST_CASE("one model continues two texts in turn, each from a cache of its own")
   });
 }
 
+TEST_CASE("each row of a cache has a length of its own, and can start again") {
+  WithEachFamily([](LanguageModel& model) {
+    const auto rows = [&](const Ids& first, const Ids& second) {
+      return Cat({Row(model, first), Row(model, second)}, 0);
+    };
+    const auto is_last_of = [&](const DTensor& logits, int64_t row, const Ids& text) {
+      const DTensor own = Slice(Slice(logits, 0, row, row + 1), 1, -1);
+      return Distance(own, Slice(model(Row(model, text)), 1, -1)) < 1e-4;
+    };
+    const DTensor padded = rows({5, 6, 7}, {0, 0, 9}), next = rows({1}, {2});
+
+    KeyValueCache cache(/*capacity=*/4, /*rows=*/2);
+    DTensor logits = model(padded, nn::Arguments(cache.Append(padded, {{0, 3}, {1, 1}})));
+    logits = model(next, nn::Arguments(cache.Append(next, {{0, 1}, {1, 1}})));
+
+    Expect(is_last_of(logits, 0, {5, 6, 7, 1}) && is_last_of(logits, 1, {9, 2}));
+    testing::ExpectError([&] { cache.Append(next, {{1, 1}, {0, 1}}); }, {"row 0", "no room"});
+    testing::ExpectError([&] { cache.Append(next, {{1, 1}, {1, 1}}); }, {"twice"});
+    testing::ExpectError([&] { cache.Append(next, {{1, 1}, {2, 1}}); }, {"no row 2"});
+    Expect(cache.length(0) == 4 && cache.length(1) == 2);
+
+    cache.SetLength(0, 0);
+    const DTensor other = Row(model, {8, 3});
+    model(other, nn::Arguments(cache.Append(other, {{0, 2}})));
+    logits = model(next, nn::Arguments(cache.Append(next, {{0, 1}, {1, 1}})));
+    Expect(is_last_of(logits, 0, {8, 3, 1}) && is_last_of(logits, 1, {9, 2, 2}));
+  });
+}
+
 TEST_CASE("the mask decides whether a token sees later ones") {
   WithEachFamily([](LanguageModel& model) {
     const auto change_in_first = [&](const DecoderArguments& arguments) {

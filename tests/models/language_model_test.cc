@@ -21,7 +21,8 @@ using testing::Expect;
 using testing::ExpectEq;
 using Ids = std::vector<int64_t>;
 
-constexpr const char* kModels[] = {"tiny_gpt2", "tiny_llama", "untied_gpt2", "biased_llama"};
+constexpr const char* kModels[] = {"tiny_gpt2",    "tiny_llama", "untied_gpt2", "biased_llama",
+                                   "tiny_mistral", "tiny_qwen2", "tiny_qwen3",  "tiny_gemma3"};
 constexpr const char* kFamilies[] = {"tiny_gpt2", "tiny_llama"};
 
 struct Case {

@@ -32,6 +32,8 @@ TEST_CASE("the presets have their published parameter counts") {
   CHECK(count("Llama3-8B") == 8'030'261'248);
   CHECK(count("llama3-70b") == 70'553'706'496);
   CHECK(count("llama3-405b") == 405'853'388'800);
+  CHECK(count("mistral-7b") == 7'241'732'096);
+  CHECK(count("qwen3-32b") == 32'762'123'264);
   CHECK_FALSE(ModelConfig::Preset("llama3-9b").has_value());
 }
 
@@ -47,7 +49,18 @@ TEST_CASE("an option that is not implemented, or makes no sense, is refused by n
       {"tiny_gpt2", "n_embd", "null"},
       {"tiny_gpt2", "hidden_size", "48"},
       {"tiny_gpt2", "attn_pdrop", "1.5"},
-      {"tiny_llama", "rope_scaling", R"({"type": "yarn", "factor": 2})"},
+      {"tiny_llama", "rope_scaling", R"({"type": "longrope", "factor": 2})"},
+      {"tiny_llama", "rope_scaling", R"({"type": "linear"})"},
+      {"tiny_qwen3", "rope_scaling", R"({"type": "yarn", "beta_fast": -1})"},
+      {"tiny_qwen2", "use_sliding_window", "false"},
+      {"tiny_qwen2", "layer_types", R"(["full_attention"])"},
+      {"tiny_mistral", "layer_types",
+       R"(["full_attention", "full_attention", "linear_attention"])"},
+      {"tiny_mistral", "sliding_window", "0"},
+      {"tiny_gemma3", "sliding_window", "null"},
+      {"tiny_gemma3", "attn_logit_softcapping", "50"},
+      {"tiny_gemma3", "use_bidirectional_attention", "true"},
+      {"tiny_gemma3", "rope_parameters", R"({"rope_theta": 5})"},
       {"tiny_llama", "rope_parameters", R"({"rope_type": "llama3"})"},
       {"tiny_llama", "partial_rotary_factor", "0.5"},
       {"tiny_llama", "sliding_window", "16"},
@@ -75,8 +88,8 @@ TEST_CASE("an old config, with a byte order mark and CRLF, reads like a new one"
       R"("num_hidden_layers": 1, "num_attention_heads": 2, "rope_theta": 500.0, "new_key": NaN,
       "eos_token_id": [1, 2], "rope_scaling": {"type": "llama3", "factor": 8, "low_freq_factor": 1,
       "high_freq_factor": 4, "original_max_position_embeddings": 16}})");
-  CHECK(config.rope_theta == 500);
-  CHECK(config.rope_scaling.value().factor == 8);
+  CHECK(config.rope.theta == 500);
+  CHECK(config.rope.scaling.value().factor == 8);
   CHECK(config.kv_heads == 2);
   CHECK(config.head_dim == 4);
   CHECK(config.end_tokens == std::vector<int64_t>{1, 2});

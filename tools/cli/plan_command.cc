@@ -1,3 +1,5 @@
+#include <absl/strings/str_join.h>
+
 #include <algorithm>
 #include <memory>
 #include <optional>
@@ -22,7 +24,8 @@ using internal::JobPlan;
 using internal::ModelJob;
 
 constexpr int64_t kDefaultSequence = 2048;
-constexpr std::string_view kPresets = "gpt2, llama3-8b, llama3-70b, llama3-405b";
+
+std::string Presets() { return absl::StrJoin(ModelConfig::PresetNames(), ", "); }
 
 struct PlanFlags {
   std::string model, cluster = "h100", html, trace;
@@ -72,7 +75,7 @@ ModelConfig LoadConfig(const std::string& model) {
         internal::IsFolder(model) || internal::IsFile(model)) {
       throw;
     }
-    throw Error(error.kind(), fmt::format("{}; the presets are {}", error.what(), kPresets));
+    throw Error(error.kind(), fmt::format("{}; the presets are {}", error.what(), Presets()));
   }
 }
 
@@ -143,10 +146,10 @@ void AddPlanCommand(Command weft) {
   const auto flags = std::make_shared<PlanFlags>();
   command
       .Required("--model", flags->model,
-                fmt::format("{}, a hub name, a folder or a config.json", kPresets))
+                fmt::format("{}, a hub name, a folder or a config.json", Presets()))
       .Option("--cluster", flags->cluster, "h100, a100 or a file; see weft cluster");
   AddJobFlags(command, flags->job, JobField::kPlanTraining | JobField::kPlanInference);
-  command.SetHelp("--batch", "Rows in a step; by default one a rank and microbatch")
+  command.SetHelp("--batch", "Rows in a step; by default one a rank and microbatch, or one prompt")
       .SetHelp("--seq", "Tokens in a row or prompt; by default up to 2048")
       .SetHelp("--dtype", "What the model computes in; by default the cluster's")
       .Option("--search", flags->search, "Find the fastest jobs that fit")

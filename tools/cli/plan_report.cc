@@ -59,10 +59,11 @@ std::string PlanCommand(const ModelJob& job, const PlanSubject& subject) {
 
 std::string RunCommand(const ModelJob& job, const PlanSubject& subject) {
   const int command = job.inference ? JobField::kGenerate : JobField::kTrain;
+  const char* prompts = job.options.batch > 1 ? "--prompts FILE" : "--prompt TEXT";
   return fmt::format("weft {} --model {} --{} {}", job.inference ? "generate" : "train",
                      ShellWord(subject.needs_folder ? "FOLDER" : subject.model),
                      fmt::join(Choices(job, command), " --"),
-                     job.inference ? "--prompt TEXT" : "--data FILE --steps N");
+                     job.inference ? prompts : "--data FILE --steps N");
 }
 
 void AddFields(Job job, Json& json) {
@@ -81,7 +82,8 @@ void AddFields(Job job, Json& json) {
 
 double TokensPerSecond(const JobPlan& plan) {
   const ModelJob& job = plan.job;
-  const int64_t tokens = job.inference ? job.new_tokens : job.options.batch * job.options.sequence;
+  const int64_t tokens =
+      job.options.batch * (job.inference ? job.new_tokens : job.options.sequence);
   return static_cast<double>(tokens) / plan.step_seconds;
 }
 
@@ -206,13 +208,14 @@ Rows TensorRows(const JobPlan& plan) {
 }
 
 std::string TimeText(const JobPlan& plan) {
-  std::string times = plan.job.inference
-                          ? FormatSeconds(plan.PromptSeconds()) + " for the prompt"
-                          : fmt::format("{} a step, {:.0f} tokens/s",
-                                        FormatSeconds(plan.step_seconds), TokensPerSecond(plan));
-  if (plan.job.inference && plan.job.new_tokens > 1) {
+  const ModelJob& job = plan.job;
+  const bool one_prompt = job.inference && job.options.batch == 1;
+  std::string times = FormatSeconds(job.inference ? plan.PromptSeconds() : plan.step_seconds);
+  times += !job.inference ? " a step" : one_prompt ? " for the prompt" : " for the prompts";
+  if (job.inference && job.new_tokens > 1) {
     times += fmt::format(", then {} a token", FormatSeconds(plan.SecondsPerToken()));
   }
+  if (!one_prompt) times += fmt::format(", {:.0f} tokens/s", TokensPerSecond(plan));
   return fmt::format("Estimated time: {}; utilisation {}, bubble {}\n", times,
                      Percent(plan.utilisation), Percent(plan.Bubble()));
 }

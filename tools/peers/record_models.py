@@ -1,4 +1,4 @@
-"""Records what transformers computes with GPT-2 and Llama models, for tests/models.
+"""Records what transformers computes with each family of models, for tests/models.
 
 It makes the tiny random models of tests/data and writes their answers. With --real it records the
 hub's models instead.
@@ -24,6 +24,7 @@ TOKENIZER = DATA / "tiny_tokenizer/tokenizer.json"
 
 PROMPT = "The capital of France is"
 NEW_TOKENS = 12
+BATCH_LENGTHS = [5, 1, 23, 2, 9, 9, 3, 17, 1, 6, 12]
 PAD = 260
 REAL = {
     "distilgpt2": "distilbert/distilgpt2",
@@ -32,7 +33,22 @@ REAL = {
 }
 
 COMMON = {"vocab_size": 331, "bos_token_id": 330, "eos_token_id": 330}
-# Neither 2 nor 4 divides the heads or the vocabulary. The last two set every other option.
+SMALL = {
+    "hidden_size": 12,
+    "intermediate_size": 14,
+    "num_attention_heads": 6,
+    "num_key_value_heads": 3,
+    "num_hidden_layers": 3,
+    "max_position_embeddings": 128,
+}
+YARN = {
+    "rope_type": "yarn",
+    "rope_theta": 20.0,
+    "factor": 4.0,
+    "original_max_position_embeddings": 32,
+}
+# Neither 2 nor 4 divides the key/value heads or the vocabulary. untied_gpt2 and biased_llama set
+# the options that the first two leave alone.
 TINY: dict[str, dict[str, Any]] = {
     "tiny_gpt2": {"model_type": "gpt2", "n_embd": 24, "n_head": 3, "n_layer": 4, "n_positions": 64},
     "tiny_llama": {
@@ -80,15 +96,46 @@ TINY: dict[str, dict[str, Any]] = {
         "mlp_bias": True,
         "tie_word_embeddings": True,
     },
+    # The windows are shorter than the prompt.
+    "tiny_mistral": SMALL
+    | {
+        "model_type": "mistral",
+        "sliding_window": 3,
+        "rope_parameters": {"rope_type": "linear", "rope_theta": 50.0, "factor": 2.5},
+    },
+    "tiny_qwen2": SMALL
+    | {
+        "model_type": "qwen2",
+        "use_sliding_window": True,
+        "sliding_window": 4,
+        "max_window_layers": 2,
+    },
+    "tiny_qwen3": SMALL
+    | {"model_type": "qwen3", "head_dim": 8, "attention_bias": True, "rope_parameters": YARN},
+    "tiny_gemma3": SMALL
+    | {
+        "model_type": "gemma3_text",
+        "head_dim": 8,
+        "query_pre_attn_scalar": 5,
+        "sliding_window": 4,
+        "layer_types": ["sliding_attention", "full_attention", "sliding_attention"],
+        "final_logit_softcapping": 3.0,
+        "tie_word_embeddings": False,
+        "rope_parameters": {
+            "full_attention": {"rope_type": "linear", "rope_theta": 200.0, "factor": 2.0},
+            "sliding_attention": {"rope_type": "default", "rope_theta": 10.0},
+        },
+    },
 }
 
+FULL, SLIDING = "full_attention", "sliding_attention"
 LLAMA3_ROPE = {
     "rope_type": "llama3",
     "factor": 4.0,
     "low_freq_factor": 0.25,
     "high_freq_factor": 2.0,
 }
-# A tiny model, and the keys that are set in its config.json.
+# A tiny model, and the keys that are set in its config.json. Those in `absent` are taken out.
 VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
     "empty_rope_scaling": ("tiny_llama", {"rope_scaling": {}}),
     "outer_original_context": ("tiny_llama", {"original_max_position_embeddings": 8}),
@@ -99,6 +146,30 @@ VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
     "tied_padding": ("biased_llama", {"pad_token_id": PAD}),
     "gpt2_padding": ("tiny_gpt2", {"pad_token_id": PAD}),
     "own_head": ("tiny_gpt2", {}),
+    "no_window": ("tiny_mistral", {"sliding_window": None}),
+    "default_window": ("tiny_mistral", {"absent": ["sliding_window"]}),
+    "some_windows": ("tiny_mistral", {"layer_types": [FULL, SLIDING, FULL]}),
+    "unused_window": ("tiny_qwen2", {"use_sliding_window": False, "absent": ["layer_types"]}),
+    "late_windows": ("tiny_qwen2", {"max_window_layers": 1, "absent": ["layer_types"]}),
+    "yarn_on_llama": ("tiny_llama", {"rope_scaling": {"type": "yarn", "factor": 2.0}}),
+    "yarn_blend": (
+        "tiny_qwen3",
+        {"rope_parameters": YARN | {"beta_fast": 4.0, "beta_slow": 1.5, "truncate": False}},
+    ),
+    "yarn_factor": ("tiny_qwen3", {"rope_parameters": YARN | {"attention_factor": 1.5}}),
+    "yarn_ratio": ("tiny_qwen3", {"rope_parameters": YARN | {"mscale": 3, "mscale_all_dim": 1}}),
+    # These are the keys of the published Gemma 3 models.
+    "first_gemma3_keys": (
+        "tiny_gemma3",
+        {
+            "absent": ["layer_types", "rope_parameters", "pad_token_id", "hidden_activation"],
+            "sliding_window_pattern": 3,
+            "rope_theta": 300.0,
+            "rope_local_base_freq": 7.0,
+            "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+            "final_logit_softcapping": None,
+        },
+    ),
 }
 
 
@@ -117,7 +188,7 @@ def make_tiny(name: str) -> Path:
     else:
         model.save_pretrained(folder)
     (folder / "generation_config.json").unlink()
-    if name.startswith("tiny"):
+    if name in ("tiny_gpt2", "tiny_llama"):
         shutil.copyfile(TOKENIZER, folder / "tokenizer.json")
     return folder
 
@@ -154,13 +225,44 @@ def record(source: str, tokenizer: Tokenizer, stride: int, gradients: bool) -> d
     return answers
 
 
+def record_prompts(
+    source: str, prompts: list[list[int]], tokens: int, penalty: float = 1.0
+) -> list[list[int]]:
+    """The greedy tokens that each prompt gets alone."""
+    model: Any = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32).eval()
+    settings = {"do_sample": False, "max_new_tokens": tokens, "eos_token_id": None}
+    settings["repetition_penalty"] = penalty
+    rows = (torch.tensor([prompt]) for prompt in prompts)
+    return [
+        model.generate(row, attention_mask=torch.ones_like(row), **settings)[0, -tokens:].tolist()
+        for row in rows
+    ]
+
+
+def record_tiny_batches() -> dict[str, Any]:
+    generator = torch.Generator().manual_seed(3)
+    prompts = [torch.randint(330, (n,), generator=generator).tolist() for n in BATCH_LENGTHS]
+    penalized = record_prompts(str(DATA / "tiny_qwen3"), prompts, 8, penalty=1.3)
+    return {"prompts": prompts, "penalized": penalized} | {
+        name: record_prompts(str(DATA / name), prompts, 8) for name in TINY
+    }
+
+
+def record_real_batch(model: str, tokenizer: Tokenizer) -> dict[str, Any]:
+    lines = (DATA / "prompts/prompts.txt").read_text().splitlines()
+    prompts = [tokenizer.encode(line).ids for line in lines]
+    return {"prompt_ids": prompts, "ids": record_prompts(model, prompts, NEW_TOKENS)}
+
+
 def record_variant(name: str, tokenizer: Tokenizer) -> dict[str, Any]:
     """own_head stores a head that differs from the tied embedding in its last element alone."""
     model, keys = VARIANTS[name]
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(shutil.copytree(DATA / model, Path(scratch, model)))
         config = json.loads((folder / "config.json").read_text())
-        (folder / "config.json").write_text(json.dumps(config | keys))
+        absent = [*keys.get("absent", []), "absent"]
+        kept = {key: value for key, value in (config | keys).items() if key not in absent}
+        (folder / "config.json").write_text(json.dumps(kept))
         if name == "own_head":
             weights = load_file(folder / "model.safetensors")
             weights["lm_head.weight"] = weights["transformer.wte.weight"].clone()
@@ -185,11 +287,14 @@ def main() -> None:
         for name, model in REAL.items():
             tokenizer = Tokenizer.from_file(hf_hub_download(model, "tokenizer.json"))
             save(name, record(model, tokenizer, stride=499, gradients=False))
+            if name == "smollm2":
+                save("smollm2_batch", record_real_batch(model, tokenizer))
     else:
         tokenizer = Tokenizer.from_file(str(TOKENIZER))
         for name in TINY:
             save(name, record(str(make_tiny(name)), tokenizer, stride=5, gradients=True))
         save("variants", {name: record_variant(name, tokenizer) for name in VARIANTS})
+        save("batches", record_tiny_batches())
 
 
 if __name__ == "__main__":

@@ -130,6 +130,8 @@ TEST_CASE("rows are placed where a tensor says, and nowhere else") {
   const Input rows = rig.Make({2, 2, 2}, DType::kBF16, {1, 2, 3, 4, 5, 6, 7, 8});
   rig.Run(kernels::PlaceRows{rows, rig.Make({2, 2}, DType::kI64, {2, 0, 1, 2}), "cache", out});
   rig.ExpectExactly(out, {3, 4, 9, 9, 1, 2, 9, 9, 5, 6, 7, 8});
+  rig.Run(kernels::PlaceRows{rows, rig.Make({2, 2}, DType::kI64, {-1, 1, -1, -1}), "cache", out});
+  rig.ExpectExactly(out, {3, 4, 3, 4, 1, 2, 9, 9, 5, 6, 7, 8});
   const auto refused = [&] {
     rig.Run(kernels::PlaceRows{rows, rig.Make({2, 2}, DType::kI64, {2, 0, 3, 2}), "cache", out});
     rig.Synchronize();
