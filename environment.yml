@@ -12,6 +12,7 @@ dependencies:
   - libboost-headers=1.91.0
   - libcurl=8.23.0
   - libhwy=1.4.0
+  - libutf8proc=2.11.3
   - nlohmann_json=3.12.0
   - onednn=3.13.4=*omp*
   - openmpi=5.0.11
