@@ -8,11 +8,12 @@
 #include "weft/base/error.h"
 #include "weft/io/utf8.h"
 #include "weft/models/tokenizer/options.h"
+#include "weft/models/tokenizer/unicode.h"
 
 namespace weft::internal {
 namespace {
 
-// Up to this many bytes, scanning for the best pair is quicker than keeping a queue.
+// Up to this many bytes or tokens, scanning for the best pair is quicker than keeping a queue.
 constexpr size_t kShortWord = 128;
 constexpr size_t kRememberedWords = 1 << 17;
 
@@ -99,19 +100,29 @@ class Bpe::LongWord {
   std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> urgent_;
 };
 
-Bpe::Bpe(const Json& model, const Vocabulary& vocabulary) {
+Bpe::Bpe(const Json& merges, const Json& options, const Vocabulary& vocabulary, bool byte_level)
+    : byte_level_(byte_level),
+      unknown_(options.Get<std::string>("unk_token", "")),
+      unknown_id_(vocabulary.IdOf(unknown_)),
+      fuse_unknown_(options.Get<bool>("fuse_unk", false)) {
+  RequireOff(options, {"continuing_subword_prefix", "dropout", "end_of_word_suffix"});
+  const bool byte_fallback = options.Get<bool>("byte_fallback", false);
   for (int byte = 0; byte < 256; ++byte) {
-    byte_ids_[byte] =
-        vocabulary.IdOf(SpellBytes(std::string(1, static_cast<char>(byte)))).value_or(-1);
-    // With every byte present, the unknown token is never used and does no harm.
-    if (byte_ids_[byte] < 0) RequireOff(model, {"unk_token"});
+    const std::string text(1, static_cast<char>(byte));
+    byte_ids_[byte] = vocabulary.IdOf(byte_level ? SpellBytes(text) : text).value_or(-1);
+    fallback_ids_[byte] = byte_fallback ? vocabulary.IdOf(FallbackToken(text[0])).value_or(-1) : -1;
   }
-  ReadMerges(model["merges"], vocabulary);
-  if (model.Get<bool>("ignore_merges", false)) {
-    for (int32_t id = 0; id < vocabulary.size(); ++id) {
-      const std::string_view bytes = vocabulary.BytesOf(id);
-      if (vocabulary.IdOf(SpellBytes(bytes)) == id) whole_words_.emplace(bytes, id);
+  ReadMerges(merges, vocabulary);
+  const bool ignore_merges = options.Get<bool>("ignore_merges", false);
+  for (int32_t id = 0; id < vocabulary.size(); ++id) {
+    const std::string_view spelling = vocabulary.SpellingOf(id);
+    if (spelling.empty()) continue;
+    if (!byte_level && FirstCharacter(spelling) == spelling) {
+      character_ids_.emplace(FirstCodePoint(spelling), id);
     }
+    if (!ignore_merges) continue;
+    const std::string word = byte_level ? BytesSpelledBy(spelling) : std::string(spelling);
+    if (!byte_level || SpellBytes(word) == spelling) whole_words_.emplace(word, id);
   }
 }
 
@@ -129,6 +140,46 @@ void Bpe::ReadMerges(const Json& merges, const Vocabulary& vocabulary) {
     const std::pair pair{id_of(left), id_of(right)};
     merges_[pair] = {rank++, id_of(std::string(left).append(right))};
   }
+}
+
+void Bpe::Spell(std::string_view word, std::vector<int32_t>& tokens) const {
+  // As in the `tokenizers` library, an unknown token waits for the next known character, so byte
+  // tokens overtake it.
+  bool owes_unknown = false;
+  for (std::string_view rest = word; !rest.empty();) {
+    const std::string_view unit = byte_level_ ? rest.substr(0, 1) : FirstCharacter(rest);
+    rest.remove_prefix(unit.size());
+    int32_t id = -1;
+    if (unit.size() == 1) {
+      id = byte_ids_[static_cast<uint8_t>(unit[0])];
+    } else if (const auto found = character_ids_.find(FirstCodePoint(unit));
+               found != character_ids_.end()) {
+      id = found->second;
+    }
+    if (id >= 0) {
+      if (std::exchange(owes_unknown, false)) tokens.push_back(UnknownId(word));
+      tokens.push_back(id);
+    } else if (!SpellAsBytes(byte_level_ ? SpellBytes(unit) : unit, tokens) && !unknown_.empty()) {
+      if (owes_unknown && !fuse_unknown_) tokens.push_back(UnknownId(word));
+      owes_unknown = true;
+    }
+  }
+  if (owes_unknown) tokens.push_back(UnknownId(word));
+}
+
+bool Bpe::SpellAsBytes(std::string_view character, std::vector<int32_t>& tokens) const {
+  const auto id_of = [&](char byte) { return fallback_ids_[static_cast<uint8_t>(byte)]; };
+  if (std::ranges::count(character, -1, id_of) > 0) return false;
+  for (const char byte : character) tokens.push_back(id_of(byte));
+  return true;
+}
+
+int32_t Bpe::UnknownId(std::string_view word) const {
+  if (!unknown_id_) {
+    Fail("cannot tokenize {}: it needs the unk_token {}, which is not in the vocabulary",
+         Quoted(word), Quoted(unknown_));
+  }
+  return *unknown_id_;
 }
 
 Bpe::Merge Bpe::MergeOf(int32_t left, int32_t right) const {
@@ -178,12 +229,7 @@ void Bpe::Encoder::Encode(std::string_view word) {
   if (word.size() >= kNever)
     Fail("cannot tokenize a word of {} bytes: the limit is 2 GiB", word.size());
   tokens_.clear();
-  for (const char byte : word) {
-    // The format drops a byte that has no token. SmolLM2 lacks some control characters.
-    if (const int32_t id = bpe_.byte_ids_[static_cast<uint8_t>(byte)]; id >= 0) {
-      tokens_.push_back(id);
-    }
-  }
+  bpe_.Spell(word, tokens_);
   if (tokens_.size() <= kShortWord) {
     bpe_.MergeShortWord(tokens_);
   } else {

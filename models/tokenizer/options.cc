@@ -1,6 +1,11 @@
 #include "weft/models/tokenizer/options.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "weft/io/utf8.h"
 
 namespace weft::internal {
 namespace {
@@ -18,8 +23,7 @@ void Flatten(const Json& step, std::string_view list, std::vector<Json>& steps) 
 }  // namespace
 
 void Unsupported(const Json& value) {
-  value.Refuse(fmt::format("is {}, which weft's byte-level BPE tokenizer does not support",
-                           value.Describe()));
+  value.Refuse(fmt::format("is {}, which weft's BPE tokenizer does not support", value.Describe()));
 }
 
 void RequireOff(const std::optional<Json>& value) {
@@ -28,6 +32,22 @@ void RequireOff(const std::optional<Json>& value) {
 
 void RequireOff(const Json& section, std::initializer_list<std::string_view> options) {
   for (const std::string_view option : options) RequireOff(section.Find(option));
+}
+
+void RequireOnlyKeys(const Json& object, std::initializer_list<std::string_view> keys) {
+  for (const auto& [key, value] : object.members()) {
+    if (!value.is_null() && std::ranges::count(keys, key) == 0) {
+      value.Refuse(fmt::format("is not a key that weft reads here; those are {}",
+                               fmt::join(keys.begin(), keys.end(), ", ")));
+    }
+  }
+}
+
+std::string OneCharacter(const Json& value) {
+  if (CountCharacters(value.AsString()) != 1) {
+    value.Refuse(fmt::format("must be one character, not {}", value.Describe()));
+  }
+  return value.AsString();
 }
 
 std::vector<Json> StepsOf(const Json& file, std::string_view section, std::string_view list) {

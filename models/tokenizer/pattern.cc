@@ -80,6 +80,10 @@ Pattern Pattern::Regex(const Json& text) {
 
 Pattern Pattern::Literal(const Json& text) { return {text.AsString(), PCRE2_LITERAL, text}; }
 
+Pattern Pattern::Read(const Json& pattern) {
+  return pattern.Has("String") ? Literal(pattern["String"]) : Regex(pattern["Regex"]);
+}
+
 Pattern::Pattern(std::string_view text, uint32_t options, const Json& origin) {
   if (origin.AsString().size() > kMaxPatternBytes) {
     origin.Refuse(fmt::format("is longer than the limit of {} bytes", kMaxPatternBytes));
@@ -92,7 +96,8 @@ Pattern::Pattern(std::string_view text, uint32_t options, const Json& origin) {
   if (!code.compiled) origin.Refuse(fmt::format("is not a valid pattern: {}", MessageOf(error)));
   uint32_t matches_empty = 0;
   pcre2_pattern_info(code.compiled.get(), PCRE2_INFO_MATCHEMPTY, &matches_empty);
-  if (matches_empty != 0) origin.Refuse("can match an empty string, which weft does not support");
+  if (matches_empty != 0 || text.empty())
+    origin.Refuse("can match an empty string, which weft does not support");
   // This fails where executable memory is forbidden, and the interpreter takes over.
   code.has_machine_code = pcre2_jit_compile(code.compiled.get(), PCRE2_JIT_COMPLETE) == 0;
   code_ = std::make_shared<const Code>(std::move(code));
@@ -122,7 +127,7 @@ std::pair<size_t, size_t> Pattern::Matcher::Find(const Pattern& pattern, std::st
       PCRE2_NO_UTF_CHECK, state_->match.get(), state_->context.get());
   if (result == PCRE2_ERROR_NOMATCH) return {text.size(), text.size()};
   if (result < 0) {
-    Fail("the tokenizer's Split pattern cannot handle the text {}: {}", Quoted(text.substr(from)),
+    Fail("a pattern of the tokenizer cannot handle the text {}: {}", Quoted(text.substr(from)),
          MessageOf(result));
   }
   const size_t* bounds = pcre2_get_ovector_pointer(state_->match.get());

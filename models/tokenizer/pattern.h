@@ -17,11 +17,16 @@ class Pattern {
  public:
   static Pattern Regex(const Json& text);
   static Pattern Literal(const Json& text);
+  // From an object that has either a "String" or a "Regex".
+  static Pattern Read(const Json& pattern);
 
   // One thread's working state, for any pattern.
   class Matcher {
    public:
     Matcher();
+    // A copy has a state of its own, since nothing lasts from one call to the next.
+    Matcher(const Matcher&) : Matcher() {}
+    Matcher& operator=(const Matcher&) = delete;
     ~Matcher();
 
     // Where the first match at or after `from` begins and ends; both are text.size() if there is

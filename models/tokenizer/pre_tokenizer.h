@@ -3,20 +3,41 @@
 #include <absl/functional/function_ref.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "weft/io/json.h"
+#include "weft/models/tokenizer/metaspace.h"
+#include "weft/models/tokenizer/normalizer.h"
 #include "weft/models/tokenizer/pattern.h"
 
 namespace weft::internal {
 
-// Cuts text into the words within which merges happen: any Split and Digits steps, and last a
-// ByteLevel step.
+// Whether the file's "pre_tokenizer" has a ByteLevel step, so that its tokens spell bytes.
+bool IsByteLevel(const Json& file);
+
+// Cuts text into the words within which merges happen. Without steps, a text is one word.
 class PreTokenizer {
  public:
+  // What becomes of a pattern's matches.
+  enum class Behavior : uint8_t {
+    kIsolated,
+    kRemoved,
+    kMergedWithPrevious,
+    kMergedWithNext,
+    kContiguous
+  };
+  // Split, Digits and Punctuation are such a step, and ByteLevel and Metaspace may end in one.
+  struct Cut {
+    Pattern pattern;
+    Behavior behavior = Behavior::kIsolated;
+    bool invert = false;  // Whether the stretches between the matches count as the matches.
+  };
+
   // Reads the file's "pre_tokenizer". `add_prefix_space`, if given, replaces ByteLevel's.
   PreTokenizer(const Json& file, const std::optional<Json>& add_prefix_space);
 
@@ -25,25 +46,29 @@ class PreTokenizer {
    public:
     using OnWord = absl::FunctionRef<void(std::string_view)>;
 
-    explicit Splitter(const PreTokenizer& steps) : steps_(steps) {}
+    Splitter(const PreTokenizer& pre_tokenizer, Pattern::Matcher& matcher)
+        : pre_tokenizer_(pre_tokenizer), matcher_(matcher) {}
 
-    // `text` is valid UTF-8 and not empty. So is each word, which lasts only for the call.
-    void Split(std::string_view text, OnWord on_word) { Apply(0, text, on_word); }
+    // The text is valid UTF-8 and not empty. So is each word, which lasts only for the call.
+    void Split(Piece piece, OnWord on_word) { Apply(0, piece, on_word); }
 
    private:
-    void Apply(size_t step, std::string_view text, OnWord on_word);
+    void Apply(size_t step, Piece piece, OnWord on_word);
+    void ApplyCut(size_t step, Piece piece, OnWord on_word);
+    std::string_view MarkSpaces(const Metaspace& metaspace, Piece piece);
 
-    const PreTokenizer& steps_;
-    Pattern::Matcher matcher_;
-    std::string prefixed_;
+    const PreTokenizer& pre_tokenizer_;
+    Pattern::Matcher& matcher_;
+    std::string prefixed_, marked_;
   };
 
  private:
-  // Each cuts at both ends of its matches.
-  std::vector<Pattern> patterns_;
-  // How many of the patterns come before ByteLevel, which may have one of its own.
-  size_t byte_level_at_ = 0;
-  bool add_prefix_space_ = false;
+  struct PrefixSpace {};
+
+  void AddByteLevel(const Json& step, const std::optional<Json>& add_prefix_space);
+
+  // There is at most one PrefixSpace and one Metaspace.
+  std::vector<std::variant<Cut, PrefixSpace, Metaspace>> steps_;
 };
 
 }  // namespace weft::internal

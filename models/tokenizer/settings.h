@@ -11,12 +11,22 @@
 
 namespace weft::internal {
 
-// A token as a settings file gives it.
+// How an added token is found in a text.
+struct TokenFlags {
+  bool special = false;
+  bool normalized = false;  // It is looked for after normalization, in its own normalized form.
+  bool lstrip = false, rstrip = false;  // It takes the white space on that side with it.
+  bool single_word = false;  // It does not count next to a letter, a digit or an underscore.
+};
+
+// A token as tokenizer.json or a settings file gives it.
 struct TokenSetting {
+  // From a string or an object. `special` makes it special whatever the object says.
+  static TokenSetting Read(const Json& token, bool special);
+
   std::string content;
-  bool special = false, normalized = false;
-  // Its options, if the file gives an object, which are checked only if the token is added.
-  Json options = Json::Object();
+  TokenFlags flags;
+  Json origin;  // For messages.
 };
 
 // What the files beside a tokenizer.json add to it, by the rules of transformers 5.
@@ -28,6 +38,9 @@ struct TokenizerSettings {
   // implement is refused by name.
   TokenizerSettings(const Json& file, const FindJson& find);
 
+  // Has the "normalizer", "pre_tokenizer", "decoder" and options of the "model" that apply. It is
+  // the file itself, unless the class brings its own.
+  Json steps;
   // Set if it replaces the file's, as with the class GPT2Tokenizer.
   std::optional<Json> add_prefix_space;
   bool split_special_tokens = false;
@@ -38,6 +51,10 @@ struct TokenizerSettings {
   bool replace_flags = false;
   // bos_token and the like, in the order in which new ones get their ids.
   std::vector<TokenSetting> special;
+  // Whether these lose any other flags that they were given, as with the class Qwen2Tokenizer.
+  bool reset_special = false;
+  // For chat templates.
+  std::optional<std::string> bos_token, eos_token;
 };
 
 }  // namespace weft::internal

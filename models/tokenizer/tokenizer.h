@@ -12,9 +12,9 @@
 
 namespace weft {
 
-// A byte-level BPE tokenizer, as GPT-2, SmolLM2 and Llama 3 use. It gives the ids and the text
-// that Hugging Face's libraries give. It is immutable, cheap to copy and safe to share between
-// threads.
+// A BPE tokenizer: byte-level, as GPT-2, SmolLM2, Llama 3 and Qwen use, or in SentencePiece's
+// style, as Llama 2, Mistral and Gemma use. It gives the ids and the text that Hugging Face's
+// libraries give. It is immutable, cheap to copy and safe to share between threads.
 class Tokenizer {
  public:
   // Whether tokens such as a beginning-of-text marker take part.
@@ -52,11 +52,17 @@ class Tokenizer {
   std::optional<int64_t> IdOf(std::string_view token) const;
 
  private:
+  friend class ChatFormat;
   friend class StreamingDecoder;
   struct Parts;
 
   explicit Tokenizer(std::shared_ptr<const Parts> parts) : parts_(std::move(parts)) {}
-  std::string_view BytesOf(int64_t id, Special special) const;
+
+  // Appends the ids of `text` alone. `marks` are ascending offsets in it, and each is replaced by
+  // the size that `ids` has when it holds the tokens that end at or before that offset.
+  void Append(std::string_view text, std::vector<int64_t>& ids, std::span<size_t> marks) const;
+  // Empty for an id that gives no text.
+  std::string_view SpellingOf(int64_t id, Special special) const;
 
   std::shared_ptr<const Parts> parts_;
 };
@@ -65,19 +71,29 @@ class Tokenizer {
 class StreamingDecoder {
  public:
   explicit StreamingDecoder(Tokenizer tokenizer,
-                            Tokenizer::Special special = Tokenizer::Special::kWith)
-      : tokenizer_(std::move(tokenizer)), special_(special) {}
+                            Tokenizer::Special special = Tokenizer::Special::kWith);
+  StreamingDecoder(const StreamingDecoder& other);
+  StreamingDecoder& operator=(const StreamingDecoder& other);
+  StreamingDecoder(StreamingDecoder&& other) noexcept;
+  StreamingDecoder& operator=(StreamingDecoder&& other) noexcept;
+  ~StreamingDecoder();
 
-  // The text that `id` completes, always valid UTF-8. The start of a character is held back.
+  // Starts anew, after the ids of a prompt, whose own text is not returned. Use it to print a
+  // continuation, since Llama 2's and Mistral's decoders drop the space that starts a text.
+  void StartAfter(std::span<const int64_t> prompt);
+
+  // The text that `id` completes, always valid UTF-8. The start of a character is held back. So is
+  // a run of byte tokens such as "<0x0A>", since a later bad byte turns all of it into U+FFFD.
   std::string Push(int64_t id);
 
-  // U+FFFD if the ids ended inside a character, else nothing. The decoder can then start anew.
+  // The text that was held back, with U+FFFD if the ids ended inside a character. The decoder can
+  // then start anew.
   std::string Finish();
 
  private:
-  Tokenizer tokenizer_;
-  Tokenizer::Special special_;
-  std::string pending_;
+  struct State;
+
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace weft

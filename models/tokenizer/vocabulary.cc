@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <charconv>
 
 #include "weft/io/utf8.h"
 #include "weft/models/tokenizer/options.h"
+#include "weft/models/tokenizer/unicode.h"
 
 namespace weft::internal {
 namespace {
@@ -27,17 +29,18 @@ struct Alphabet {
 };
 constexpr Alphabet kAlphabet;
 
-// A spelling with a character outside the alphabet, as added tokens may have, stands for itself.
+}  // namespace
+
 std::string BytesSpelledBy(std::string_view spelling) {
   std::string bytes;
-  for (const char32_t code : ToUtf32(spelling)) {
+  for (std::string_view rest = spelling; !rest.empty();) {
+    const char32_t code = FirstCodePoint(rest);
     if (code >= kAlphabet.bytes.size() || kAlphabet.bytes[code] < 0) return std::string(spelling);
     bytes += static_cast<char>(kAlphabet.bytes[code]);
+    rest.remove_prefix(FirstCharacter(rest).size());
   }
   return bytes;
 }
-
-}  // namespace
 
 std::string SpellBytes(std::string_view bytes) {
   std::u32string spelling;
@@ -45,13 +48,24 @@ std::string SpellBytes(std::string_view bytes) {
   return ToUtf8(spelling);
 }
 
-Vocabulary::Vocabulary(const Json& vocab) {
+std::string FallbackToken(char byte) {
+  return fmt::format("<0x{:02X}>", static_cast<uint8_t>(byte));
+}
+
+std::optional<char> ByteOfFallbackToken(std::string_view token) {
+  if (token.size() != 6 || !token.starts_with("<0x") || token[5] != '>') return std::nullopt;
+  uint8_t byte = 0;
+  if (std::from_chars(&token[3], &token[5], byte, 16).ptr != &token[5]) return std::nullopt;
+  return static_cast<char>(byte);
+}
+
+Vocabulary::Vocabulary(const Json& vocab, bool byte_level) {
   const std::vector<Json::Member> tokens = vocab.members();
   if (tokens.empty()) vocab.Refuse("is empty");
   ids_.reserve(tokens.size());
   for (const auto& [spelling, id] : tokens) Add(spelling, id);
   // A program that rewrites characters ruins the alphabet, and the space's "Ġ" shows how.
-  if (IdOf(SpellBytes(" "))) return;
+  if (!byte_level || IdOf(SpellBytes(" "))) return;
   if (IdOf("G\u0307")) vocab.Refuse("was changed by Unicode normalisation; use the original file");
   if (IdOf("\u00C4\u00A0")) vocab.Refuse("was saved in a wrong encoding; use the original file");
 }
@@ -63,11 +77,12 @@ int32_t Vocabulary::Add(const std::string& spelling, const Json& id) {
     id.Refuse(fmt::format("is {}, but {} has the id {}", number, Quoted(spelling), known->second));
   }
   if (!is_new) return number;
-  if (number >= size()) bytes_.resize(number + 1);
-  if (!bytes_[number].empty()) {
-    id.Refuse(fmt::format("is {}, which is already the id of {}", number, Quoted(bytes_[number])));
+  if (number >= size()) spellings_.resize(number + 1);
+  if (!spellings_[number].empty()) {
+    id.Refuse(
+        fmt::format("is {}, which is already the id of {}", number, Quoted(spellings_[number])));
   }
-  bytes_[number] = BytesSpelledBy(spelling);
+  spellings_[number] = spelling;
   return number;
 }
 
@@ -76,8 +91,8 @@ std::optional<int32_t> Vocabulary::IdOf(std::string_view spelling) const {
   return found == ids_.end() ? std::nullopt : std::optional(found->second);
 }
 
-std::string_view Vocabulary::BytesOf(int64_t id) const {
-  return id >= 0 && id < size() ? bytes_[id] : std::string_view();
+std::string_view Vocabulary::SpellingOf(int64_t id) const {
+  return id >= 0 && id < size() ? spellings_[id] : std::string_view();
 }
 
 }  // namespace weft::internal

@@ -6,23 +6,31 @@ For a wider comparison, write many random cases elsewhere and point the test the
 
     record_tokenizers.py --random 5000 --sweep --out /tmp/answers
     tools/bazel test //tests/models/tokenizer:all --test_env=WEFT_TOKENIZER_ANSWERS=/tmp/answers
+
+The answers for chat templates are rewritten only with --templates, which names the folder
+trl/chat_templates of TRL 1.21's wheel. It holds the templates of many models.
 """
 
 import argparse
+import hashlib
 import json
 import random
+import re
 import shutil
 import tempfile
+import unicodedata
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import hf_hub_download
+from jinja2 import TemplateError
 from tokenizers import (
     AddedToken,
     Regex,
     Tokenizer,
     decoders,
     models,
+    normalizers,
     processors,
     trainers,
 )
@@ -65,6 +73,17 @@ TEXTS = [
 FRAGMENTS = [" ", " ", "  ", "\n", "\r\n", "\t", "'s", "'LL", "'", "the", "in", "20", "7", "."]
 FRAGMENTS += ["<|endoftext|>", "<|begin|>", "<tag>", "<|", "é", "\u00a0", "\u180e", "\u0085"]
 
+# These are for the tokenizers that normalize, mark spaces or strip them.
+MORE_TEXTS = [
+    " The end<s> of</s>it <s><s>  a▁b ▁ <0x41>",
+    "<start_of_turn>user\n\n\n  hi<end_of_turn>\n<bos> [INST] a [/INST]<think>",
+    "a <l> b <r>\u3000 c<w> <w> _<w> <both>\n\n <r> \n\n<l> two words",
+    "\u1112\u1161\u11ab \uac00\u11a7 \u212b ﬁ q\u0307\u0323 \u0344 \u0958 \u0b47\u0b3e",
+    # Unicode has added or changed these since the library's tables were made.
+    "\U00011935\U00011930 \U00011938 \u32ff a\u1df6\u0323 a\u061db\u2e43c\u166d\U000111c9d",
+]
+MORE_FRAGMENTS = FRAGMENTS + ["<s>", "</s>", "<bos>", "<l>", "<r>", "<w>", "<both>", "▁", "\n\n"]
+MORE_FRAGMENTS += ["\u0301", "\u0323", "\u0345", "\u1100", "\u1161", "\u11a8", "e", ",", "東", "ﬁ"]
 
 SETTINGS_TEXTS = [
     "The capital<|endoftext|>of France",
@@ -102,6 +121,46 @@ SETTINGS: list[tuple[str, str, dict[str, Any], dict[str, Any]]] = [
     ("tiny", "gpt2", {"add_bos_token": True, "clean_up_tokenization_spaces": True}, {}),
     ("llama3_form", "gpt2", FAST | {"add_bos_token": False, "add_eos_token": True}, {}),
 ]
+LLAMA, GEMMA = {"tokenizer_class": "LlamaTokenizerFast"}, {"tokenizer_class": "GemmaTokenizer"}
+STRIPPING = {"content": "<new>", "lstrip": True, "rstrip": True, "normalized": True}
+STRIP_END = {"added_tokens_decoder": {"2": {"content": "</s>", "special": True, "rstrip": True}}}
+CLASS_TEXTS = [" The end</s> of<s>it  <new> e\u0301 2024 東😀", "a<bos> <mask><|endoftext|> b<pad>"]
+SETTINGS += [
+    ("llama2_form", "llama", LLAMA | {"add_bos_token": False, "legacy": None}, {}),
+    ("llama2_form", "llama", LLAMA | {"legacy": True}, {}),
+    ("llama2_form", "llama", LLAMA | {"legacy": True, "add_prefix_space": False}, {}),
+    ("llama2_form", "llama", LLAMA | {"pad_token": STRIPPING | {"__type": "AddedToken"}}, {}),
+    ("llama2_form", "llama", {}, {"special_tokens_map.json": {"pad_token": STRIPPING}}),
+    ("llama2_form", "llama", FAST | STRIP_END, {}),
+    ("llama2_form", "mistral", LLAMA | {"legacy": False}, {}),
+    ("mistral_form", "mistral", LLAMA | {"legacy": True, "add_prefix_space": False}, {}),
+    ("mistral_form", "llama", LLAMA | {"legacy": True}, {}),
+    ("gemma_form", "gemma3_text", GEMMA | {"add_bos_token": True}, {}),
+    ("gemma_form", "gemma3", {"split_special_tokens": True}, {}),
+    ("llama2_form", "llama", GEMMA, {}),
+    ("qwen_form", "qwen3", {"tokenizer_class": "Qwen2Tokenizer", "unk_token": None}, {}),
+    ("qwen_form", "qwen2", {"add_prefix_space": True}, {}),
+    ("qwen_form", "qwen2", {"pad_token": STRIPPING | {"__type": "AddedToken"}}, {}),
+    ("llama3_form", "qwen2", LLAMA, {}),
+    ("llama3_form", "qwen3", FAST, {}),
+]
+
+# Names in TRL's folder, with the small tokenizer that stands in for the model's.
+TEMPLATES = dict.fromkeys(
+    "smollm2 qwen2 qwen2_base qwen2_5 qwen2_5_v2 qwen2_5_base qwen3 qwen3_v2 qwen3_instruct_2507 "
+    "qwen3_instruct_2507_v2 qwen3_thinking_2507".split(),
+    "qwen_form",
+)
+TEMPLATES |= {"gemma": "gemma_form", "gemma3": "gemma_form"}
+TEMPLATES |= dict.fromkeys(["llama3", "mistral", "mistral_7b_v0_3"], "mistral_form")
+CHATS = [
+    [("user", "Why?")],
+    [("system", " Be brief. "), ("user", "\x1c Why?\n"), ("assistant", "\n So. "), ("user", "é")],
+    [("system", ""), ("user", ""), ("assistant", "<think>\nHm.\n</think>\n\nYes")],
+    [("user", "a"), ("assistant", "x</think>\nb"), ("user", "c"), ("assistant", "\nd")],
+    [("user", "a"), ("user", "b"), ("system", "c"), ("assistant", "d"), ("assistant", "")],
+]
+CHAT_FRAGMENTS = ["<think>", "</think>", "\n", " ", "the", "<tool_response>", "</tool_response>"]
 
 
 def train(words: pre.PreTokenizer, size: int) -> Tokenizer:
@@ -151,30 +210,147 @@ def other_options() -> Tokenizer:
     return tokenizer
 
 
+def qwen_form() -> Tokenizer:
+    split = pre.Split(Regex(LLAMA3_WORDS.replace("{1,3}", "")), "isolated")
+    words = pre.Sequence([split, pre.ByteLevel(add_prefix_space=False, use_regex=False)])
+    tokenizer = train(words, 340)
+    tokenizer.normalizer = normalizers.NFC()
+    tokenizer.post_processor = processors.ByteLevel(trim_offsets=False)
+    tokenizer.add_special_tokens(["<|endoftext|>", "<|im_start|>", "<|im_end|>"])
+    tokenizer.add_tokens([AddedToken(t, normalized=False) for t in ("<think>", "</think>")])
+    return tokenizer
+
+
+def sentencepiece_form(
+    special: list[str], first: str, strip: bool, gaps: bool = False
+) -> Tokenizer:
+    """As a converted SentencePiece model has them, the merges are all ways to halve each token."""
+    trained = Tokenizer(models.BPE())
+    trained.pre_tokenizer = pre.Metaspace()
+    trainer = trainers.BpeTrainer(vocab_size=150, show_progress=False)
+    trained.train_from_iterator(CORPUS.splitlines(), trainer)
+    learned = trained.get_vocab()
+    pieces = [*sorted(learned, key=learned.__getitem__), "▁▁", "▁▁▁", "▁▁▁▁", ".▁", "e▁the"]
+    single_bytes = [f"<0x{byte:02X}>" for byte in range(256) if not gaps or byte % 7]
+    vocab = {token: i for i, token in enumerate(special + single_bytes + pieces)}
+    halves = [(piece[:i], piece[i:]) for piece in pieces for i in range(1, len(piece))]
+    merges = [(left, right) for left, right in halves if left in vocab and right in vocab]
+    model = models.BPE(vocab, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True)
+    tokenizer = Tokenizer(model)
+    tokenizer.add_special_tokens(special)
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single=f"{first} $A", special_tokens=[(first, vocab[first])]
+    )
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    tokenizer.decoder = decoders.Sequence(steps + [decoders.Strip(" ", 1, 0)] * strip)
+    return tokenizer
+
+
+def llama2_form() -> Tokenizer:
+    tokenizer = sentencepiece_form(["<unk>", "<s>", "</s>"], "<s>", strip=True)
+    steps = [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+    tokenizer.normalizer = normalizers.Sequence(steps)
+    return tokenizer
+
+
+def mistral_form() -> Tokenizer:
+    tokenizer = sentencepiece_form(["<unk>", "<s>", "</s>", "[INST]", "[/INST]"], "<s>", strip=True)
+    tokenizer.pre_tokenizer = pre.Metaspace(prepend_scheme="first", split=False)
+    return tokenizer
+
+
+def gemma_form() -> Tokenizer:
+    special = ["<pad>", "<eos>", "<bos>", "<unk>", "<start_of_turn>", "<end_of_turn>"]
+    tokenizer = sentencepiece_form(special, "<bos>", strip=False)
+    tokenizer.normalizer = normalizers.Replace(" ", "▁")
+    tokenizer.pre_tokenizer = pre.Split(" ", "merged_with_previous")
+    plain = ["<mask>", "\n", "\n\n", "\n\n\n", "▁▁", "▁▁▁"]
+    tokenizer.add_tokens([AddedToken(token, normalized=False) for token in plain])
+    return tokenizer
+
+
+def stripping_form() -> Tokenizer:
+    """Added tokens with each option, and a vocabulary that lacks some bytes."""
+    tokenizer = sentencepiece_form(["<unk>", "<s>", "</s>"], "<s>", strip=True, gaps=True)
+    tokenizer.pre_tokenizer = pre.Sequence([pre.Punctuation(), pre.Metaspace()])
+    tokenizer.add_special_tokens([AddedToken("<both>", lstrip=True, rstrip=True)])
+    tokenizer.add_tokens(
+        [
+            AddedToken("<l>", lstrip=True),
+            AddedToken("<r>", rstrip=True, normalized=False),
+            AddedToken("<w>", single_word=True),
+            AddedToken("two words"),
+            AddedToken("\n\n", rstrip=True, normalized=False),
+        ]
+    )
+    return tokenizer
+
+
+def random_sections(rng: random.Random) -> dict[str, Any]:
+    """Steps and options in the file's own form, to put in place of those of stripping_form."""
+
+    def flag() -> bool:
+        return rng.random() < 0.5
+
+    def some(key: str, steps: list[dict[str, Any]]) -> dict[str, Any]:
+        return {"type": "Sequence", key: rng.sample(steps, rng.randrange(4))}
+
+    def replace(kind: str, pattern: str, content: str) -> dict[str, Any]:
+        return {"type": "Replace", "pattern": {kind: pattern}, "content": content}
+
+    def strip() -> dict[str, Any]:
+        return {"type": "Strip", "content": " ", "start": rng.randrange(3), "stop": 0}
+
+    behaviors = ["Isolated", "Removed", "MergedWithPrevious", "MergedWithNext", "Contiguous"]
+    metaspace: dict[str, Any] = {"type": "Metaspace", "replacement": "▁"}
+    scheme = {"prepend_scheme": rng.choice(["first", "first", "always", "never"]), "split": flag()}
+    metaspace |= scheme if rng.random() < 0.8 else {"add_prefix_space": True}
+    pattern = rng.choice([{"String": " "}, {"String": "▁"}, {"Regex": r"\s+|e"}])
+    normalizer = [{"type": form} for form in ("NFC", "NFD", "NFKC", "NFKD")]
+    normalizer += [{"type": "Prepend", "prepend": "▁"}, replace("String", " ", "▁")]
+    normalizer += [replace("Regex", " {2,}", " "), replace("String", "e", "")]
+    pre_tokenizer = [
+        metaspace,
+        {"type": "Digits", "individual_digits": flag()},
+        {"type": "Punctuation", "behavior": rng.choice(behaviors)},
+        {"type": "Split", "pattern": pattern, "behavior": rng.choice(behaviors), "invert": flag()},
+    ]
+    decoder = some(
+        "decoders", [metaspace, replace("String", "▁", " "), {"type": "ByteFallback"}, strip()]
+    )
+    decoder["decoders"] += [{"type": "Fuse"}, strip()] * flag()
+    options = {key: flag() for key in ("byte_fallback", "fuse_unk", "ignore_merges")}
+    return {
+        "normalizer": some("normalizers", normalizer),
+        "pre_tokenizer": some("pretokenizers", pre_tokenizer),
+        "decoder": decoder if rng.random() < 0.9 else None,
+        "model": options | {"unk_token": rng.choice(["<unk>", "<unk>", None])},
+    }
+
+
 def is_character(code: int) -> bool:
     return not 0xD800 <= code <= 0xDFFF
 
 
-def random_text(rng: random.Random) -> str:
+def random_text(rng: random.Random, fragments: list[str]) -> str:
     if rng.random() < 0.1:
         return "".join(rng.choices("theina", k=rng.randrange(100, 300)))
     pieces = []
     for _ in range(rng.randrange(16)):
         code = rng.randrange(rng.choice([0x80, 0x800, 0x3400, 0x20000, 0x110000]))
         pieces.append(chr(code) if is_character(code) else "")
-        pieces += rng.choices(FRAGMENTS, k=rng.randrange(3))
+        pieces += rng.choices(fragments, k=rng.randrange(3))
     return "".join(pieces)
 
 
-def sweep() -> list[str]:
-    """Every character of the planes in use, placed so that its class changes the ids."""
+def sweep(pattern: str = "{0}'s  {0}2024") -> list[str]:
+    """Every character of the planes in use, and its decomposition, placed in `pattern`."""
     codes = [*filter(is_character, range(0x33500)), *range(0xE0000, 0xE0200)]
-    texts = [f"{chr(code)}'s  {chr(code)}2024" for code in codes]
+    texts = [pattern.format(c, unicodedata.normalize("NFD", c)) for c in map(chr, codes)]
     return ["".join(texts[i : i + 32]) for i in range(0, len(texts), 32)]
 
 
-def answers(path: Path | str, texts: list[str], rng: random.Random) -> list[dict[str, Any]]:
-    tokenizer = Tokenizer.from_file(str(path))
+def answers(tokenizer: Tokenizer, texts: list[str], rng: random.Random) -> list[dict[str, Any]]:
     cases: list[dict[str, Any]] = [{"text": t, "ids": tokenizer.encode(t).ids} for t in texts]
     size = tokenizer.get_vocab_size()
     for _ in range(min(len(texts) // 4, 2000)):
@@ -186,16 +362,128 @@ def answers(path: Path | str, texts: list[str], rng: random.Random) -> list[dict
     return cases
 
 
-def settings_answers(tokenizer: Path | str, files: dict[str, Any]) -> list[dict[str, Any]]:
+def round_trips(tokenizer: Tokenizer, texts: list[str]) -> list[dict[str, Any]]:
+    """Random ids seldom make a run of byte tokens that is good UTF-8, as these do."""
+    encoded = [tokenizer.encode(text).ids for text in texts]
+    return [
+        {"ids": ids, "decoded": tokenizer.decode(ids, False), "plain": tokenizer.decode(ids)}
+        for ids in encoded
+    ]
+
+
+def steps_answers(
+    files: dict[str, Path | str], count: int, swept: bool, rng: random.Random
+) -> list[dict[str, Any]]:
+    runs = []
+    for _ in range(count):
+        texts = [rng.choice(MORE_TEXTS)] + [random_text(rng, MORE_FRAGMENTS)[:40] for _ in range(3)]
+        runs.append(("stripping_form", random_sections(rng), texts))
+    both_ends = {"type": "Strip", "content": "▁", "start": 1, "stop": 2}
+    decoder = {"type": "Sequence", "decoders": [{"type": "Fuse"}, both_ends]}
+    runs.append(("llama2_form", {"decoder": decoder}, [" the  end     "]))
+    if swept:
+        for form in ("NFC", "NFD", "NFKC", "NFKD"):
+            texts = sweep("a\u0345{0}\u0334 {1}\uac00{0}")
+            runs.append(("llama2_form", {"normalizer": {"type": form}}, texts))
+        no_punctuation = {"pre_tokenizer": {"type": "Punctuation", "behavior": "Removed"}}
+        runs.append(("llama2_form", no_punctuation, sweep("{0}")))
+        runs.append(("stripping_form", {}, sweep("{0}<w> {0}<both>")))
+    lines = []
+    for name, sections, texts in runs:
+        file = json.loads(Path(files[name]).read_text())
+        file |= sections | {"model": file["model"] | sections.get("model", {})}
+        tokenizer = Tokenizer.from_str(json.dumps(file))
+        cases = answers(tokenizer, texts, rng) + round_trips(tokenizer, texts[:1])
+        for i in range(0, len(cases), 1000):
+            lines.append({"tokenizer": name, "sections": sections, "cases": cases[i : i + 1000]})
+    return lines
+
+
+def auto_tokenizer(tokenizer: Path | str, files: dict[str, Any]) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         shutil.copyfile(tokenizer, Path(folder, "tokenizer.json"))
         for name, contents in files.items():
             Path(folder, name).write_text(json.dumps(contents))
-        loaded: Any = AutoTokenizer.from_pretrained(folder)
+        return AutoTokenizer.from_pretrained(folder)
+
+
+def published_settings(
+    files: dict[str, Path | str],
+) -> list[tuple[str, str, dict[str, Any], dict[str, Any]]]:
+    """Published models repeat all their added tokens in tokenizer_config.json."""
+
+    def listed(name: str) -> dict[str, Any]:
+        tokens = json.loads(Path(files[name]).read_text())["added_tokens"]
+        return {"added_tokens_decoder": {str(token.pop("id")): token for token in tokens}}
+
+    models_and_classes = [
+        ("qwen_form", "qwen3", {"tokenizer_class": "Qwen2Tokenizer", "eos_token": "<|im_end|>"}),
+        ("llama2_form", "llama", LLAMA),
+        ("mistral_form", "mistral", LLAMA),
+        ("gemma_form", "gemma3_text", GEMMA),
+        ("stripping_form", "llama", LLAMA),
+    ]
+    return [(name, kind, config | listed(name), {}) for name, kind, config in models_and_classes]
+
+
+def settings_answers(loaded: Any, texts: list[str]) -> list[dict[str, Any]]:
     return [
         {"text": text, "ids": ids, "plain": loaded.decode(ids, skip_special_tokens=True)}
-        for text, ids in zip(SETTINGS_TEXTS, loaded(SETTINGS_TEXTS).input_ids, strict=True)
+        for text, ids in zip(texts, loaded(texts).input_ids, strict=True)
     ]
+
+
+def random_chat(rng: random.Random) -> list[tuple[str, str]]:
+    roles = (["user", "assistant"] * 3)[: rng.randrange(1, 7)]
+    if rng.random() < 0.2:
+        rng.shuffle(roles)
+    roles = ["system"] * rng.randrange(2) + roles
+    return [(role, "".join(rng.choices(CHAT_FRAGMENTS, k=rng.randrange(6)))) for role in roles]
+
+
+def chat_answers(
+    loaded: Any, chats: list[list[tuple[str, str]]], marked: str | None = None
+) -> list[dict[str, Any]]:
+    """`marked` is the same template with the assistant's parts marked, which gives their mask."""
+    cases = []
+    for chat in chats:
+        messages = [{"role": role, "content": content} for role, content in chat]
+        prompt = chat[-1][0] != "assistant"
+        case: dict[str, Any] = {"messages": messages, "generation_prompt": prompt}
+        try:
+            case["ids"] = loaded.apply_chat_template(
+                messages, add_generation_prompt=prompt
+            ).input_ids
+        except TemplateError:
+            case["refused"] = True
+        if marked and not prompt:
+            case["from_assistant"] = loaded.apply_chat_template(
+                messages, chat_template=marked, return_assistant_tokens_mask=True
+            ).assistant_masks
+        cases.append(case)
+    return cases
+
+
+def template_answers(
+    folder: Path, files: dict[str, Path | str], chats: list[list[tuple[str, str]]]
+) -> list[dict[str, Any]]:
+    """The templates are other people's work, so only their signatures are recorded."""
+    lines = []
+    for name, form in TEMPLATES.items():
+        text = (folder / f"{name}.jinja").read_text()
+        tokens = ("<bos>", "<eos>") if form == "gemma_form" else ("<s>", "</s>")
+        config = FAST | {"bos_token": tokens[0], "eos_token": tokens[1]}
+        loaded = auto_tokenizer(files[form], {"tokenizer_config.json": config})
+        loaded.chat_template = text
+        opening = loaded.apply_chat_template([{"role": "user", "content": ""}], tokenize=False)
+        system = re.match(r"<\|im_start\|>system\n(.+?)<\|im_end\|>", opening)
+        masked = text.replace(system[1], "\0") if system else text
+        line: dict[str, Any] = {"name": name, "tokenizer": form, "config": config}
+        line["hash"] = hashlib.sha256(masked.removesuffix("\n").encode()).hexdigest()
+        marked = (folder / f"{name}_training.jinja").read_text() if name == "qwen2_5" else None
+        cases = chat_answers(loaded, chats, marked)
+        lines.append(line | {"default_system": system and system[1], "cases": cases})
+    return lines
 
 
 def main() -> None:
@@ -203,31 +491,49 @@ def main() -> None:
     parser.add_argument("--random", type=int, default=20, help="random texts per tokenizer")
     parser.add_argument("--sweep", action="store_true", help="add every character")
     parser.add_argument("--out", type=Path, default=ROOT / "tests/models/tokenizer/answers")
+    parser.add_argument("--templates", type=Path, help="TRL's folder of chat templates")
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
 
+    def write(name: str, lines: list[dict[str, Any]]) -> None:
+        (options.out / f"{name}.jsonl").write_text("".join(json.dumps(x) + "\n" for x in lines))
+
     tiny().save(str(TINY), pretty=False)
     files: dict[str, Path | str] = {"tiny": TINY}
-    for make in (llama3_form, other_options):
+    families = (qwen_form, llama2_form, mistral_form, gemma_form, stripping_form)
+    for make in (llama3_form, other_options, *families):
         files[make.__name__] = options.out / f"{make.__name__}.tokenizer.json"
         make().save(str(files[make.__name__]), pretty=False)
     for name, model in HUB_MODELS.items():
         files[name] = hf_hub_download(model, "tokenizer.json")
 
     rng = random.Random(0)
-    texts = TEXTS + [random_text(rng) for _ in range(options.random)]
-    for name, path in files.items():
+    texts = TEXTS + [random_text(rng, FRAGMENTS) for _ in range(options.random)]
+    for name in ("tiny", "llama3_form", "other_options", *HUB_MODELS):
         swept = sweep() if options.sweep and name in ("llama3_form", "smollm2") else []
-        lines = [json.dumps(case) + "\n" for case in answers(path, texts + swept, rng)]
-        (options.out / f"{name}.jsonl").write_text("".join(lines))
+        write(name, answers(Tokenizer.from_file(str(files[name])), texts + swept, rng))
+    texts = TEXTS + MORE_TEXTS + [random_text(rng, MORE_FRAGMENTS) for _ in range(options.random)]
+    for make in families:
+        tokenizer = make()
+        write(make.__name__, answers(tokenizer, texts, rng) + round_trips(tokenizer, texts[::5]))
+    write("steps", steps_answers(files, 20 + options.random, options.sweep, rng))
 
     lines = []
-    for name, model_type, config, others in SETTINGS:
+    for name, model_type, config, others in SETTINGS + published_settings(files):
         beside = {"config.json": {"model_type": model_type}, "tokenizer_config.json": config}
         beside |= others
-        case = {"tokenizer": name, "files": beside, "cases": settings_answers(files[name], beside)}
-        lines.append(json.dumps(case) + "\n")
-    (options.out / "settings.jsonl").write_text("".join(lines))
+        loaded = auto_tokenizer(files[name], beside)
+        more = CLASS_TEXTS + MORE_TEXTS[1:3] + texts[::-1][: options.random // 20]
+        cases = settings_answers(loaded, SETTINGS_TEXTS + more * name.endswith("_form"))
+        lines.append({"tokenizer": name, "files": beside, "cases": cases})
+    write("settings", lines)
+
+    if options.templates:
+        chats = CHATS + [random_chat(rng) for _ in range(options.random // 20)]
+        write("chat_templates", template_answers(options.templates, files, chats))
+        marked = (options.templates / "smollm2_training.jinja").read_text()
+        smollm2 = AutoTokenizer.from_pretrained(HUB_MODELS["smollm2"])
+        write("smollm2_chats", chat_answers(smollm2, chats, marked))
 
 
 if __name__ == "__main__":

@@ -1,13 +1,12 @@
 #include "weft/models/tokenizer/tokenizer.h"
 
 #include <catch2/catch_test_macros.hpp>
-#include <cstdlib>
-#include <sstream>
 
 #include "weft/io/file.h"
 #include "weft/io/json.h"
 #include "weft/io/utf8.h"
 #include "weft/tests/models/hub/real_hub.h"
+#include "weft/tests/models/tokenizer/answers.h"
 #include "weft/tests/support/expect.h"
 #include "weft/tests/support/files.h"
 
@@ -15,14 +14,18 @@ namespace weft {
 namespace {
 
 using internal::Json;
+using testing::AnswerFile;
 using testing::ExpectError;
+using testing::ReadAnswers;
 using Ids = std::vector<int64_t>;
 
 const std::string kTiny = "tests/data/tiny_tokenizer/tokenizer.json";
 
-std::string AnswerFile(std::string_view name) {
-  const char* folder = std::getenv("WEFT_TOKENIZER_ANSWERS");
-  return fmt::format("{}/{}", folder != nullptr ? folder : "tests/models/tokenizer/answers", name);
+constexpr const char* kForms[] = {"llama3_form",  "other_options", "qwen_form",     "llama2_form",
+                                  "mistral_form", "gemma_form",    "stripping_form"};
+
+std::string FormFile(const std::string& name) {
+  return name == "tiny" ? kTiny : AnswerFile(name + ".tokenizer.json");
 }
 
 std::string DecodeOneByOne(const Tokenizer& tokenizer, const Ids& ids) {
@@ -35,23 +38,25 @@ std::string DecodeOneByOne(const Tokenizer& tokenizer, const Ids& ids) {
   return text + decoder.Finish();
 }
 
-void CheckRecordedAnswers(const std::string& path, std::string_view answers) {
-  const Tokenizer tokenizer = Tokenizer::Load(path);
-  std::istringstream lines(internal::ReadText(AnswerFile(answers), 1 << 30));
-  int count = 0;
-  for (std::string line; std::getline(lines, line); ++count) {
-    const Json answer = Json::Parse(line, answers);
-    const auto ids = answer.Get<Ids>("ids");
-    INFO(answers << " line " << count + 1);
-    if (answer.Has("text")) {
-      CHECK(tokenizer.Encode(answer["text"].AsString()) == ids);
-    } else {
-      CHECK(tokenizer.Decode(ids) == answer["decoded"].AsString());
-      CHECK(DecodeOneByOne(tokenizer, ids) == answer["decoded"].AsString());
-      CHECK(tokenizer.Decode(ids, Tokenizer::Special::kWithout) == answer["plain"].AsString());
-    }
+void CheckAnswer(const Tokenizer& tokenizer, const Json& answer) {
+  const auto ids = answer.Get<Ids>("ids");
+  if (answer.Has("text")) {
+    INFO(answer["text"].Dump());
+    CHECK(tokenizer.Encode(answer["text"].AsString()) == ids);
+  } else {
+    INFO(answer["ids"].Dump());
+    CHECK(tokenizer.Decode(ids) == answer["decoded"].AsString());
+    CHECK(DecodeOneByOne(tokenizer, ids) == answer["decoded"].AsString());
+    CHECK(tokenizer.Decode(ids, Tokenizer::Special::kWithout) == answer["plain"].AsString());
   }
-  CHECK(count > 30);
+}
+
+void CheckRecordedAnswers(const std::string& path, std::string_view name) {
+  INFO(name);
+  const Tokenizer tokenizer = Tokenizer::Load(path);
+  const std::vector<Json> answers = ReadAnswers(name);
+  for (const Json& answer : answers) CheckAnswer(tokenizer, answer);
+  CHECK(answers.size() > 30);
 }
 
 // The file at `path` with the first `from` replaced.
@@ -63,8 +68,21 @@ Tokenizer Edited(const std::string& path, std::string_view from, std::string_vie
 
 TEST_CASE("small tokenizers of each supported form agree with the reference") {
   CheckRecordedAnswers(kTiny, "tiny.jsonl");
-  CheckRecordedAnswers(AnswerFile("llama3_form.tokenizer.json"), "llama3_form.jsonl");
-  CheckRecordedAnswers(AnswerFile("other_options.tokenizer.json"), "other_options.jsonl");
+  for (const std::string form : kForms) CheckRecordedAnswers(FormFile(form), form + ".jsonl");
+}
+
+TEST_CASE("random combinations of steps and options agree with the reference") {
+  const std::vector<Json> runs = ReadAnswers("steps.jsonl");
+  for (const Json& run : runs) {
+    INFO(run["sections"].Dump());
+    Json file = Json::Load(FormFile(run["tokenizer"].AsString()));
+    Json model = file["model"];
+    for (const auto& [name, section] : run["sections"].members()) file.Set(name, section);
+    for (const auto& [key, value] : file["model"].members()) model.Set(key, value);
+    const Tokenizer tokenizer = Tokenizer::FromJson(file.Set("model", model).Dump());
+    for (const Json& answer : run["cases"].items()) CheckAnswer(tokenizer, answer);
+  }
+  CHECK(runs.size() >= 20);
 }
 
 TEST_CASE("GPT-2's tokenizer agrees with the reference") {
@@ -87,21 +105,18 @@ Tokenizer LoadBeside(const std::string& path, const Json& files) {
 }
 
 TEST_CASE("the settings beside a tokenizer.json give the ids that transformers gives") {
-  std::istringstream lines(internal::ReadText(AnswerFile("settings.jsonl"), 1 << 30));
-  int count = 0;
-  for (std::string line; std::getline(lines, line); ++count) {
-    const Json answers = Json::Parse(line, "settings.jsonl");
+  const std::vector<Json> runs = ReadAnswers("settings.jsonl");
+  for (const Json& answers : runs) {
     const auto name = answers.Get<std::string>("tokenizer");
     INFO(name << " with " << answers["files"].Dump());
-    const Tokenizer tokenizer =
-        LoadBeside(name == "tiny" ? kTiny : AnswerFile(name + ".tokenizer.json"), answers["files"]);
+    const Tokenizer tokenizer = LoadBeside(FormFile(name), answers["files"]);
     for (const Json& answer : answers["cases"].items()) {
       const auto ids = answer.Get<Ids>("ids");
       CHECK(tokenizer.Encode(answer["text"].AsString()) == ids);
       CHECK(tokenizer.Decode(ids, Tokenizer::Special::kWithout) == answer["plain"].AsString());
     }
   }
-  CHECK(count > 15);
+  CHECK(runs.size() > 30);
 }
 
 TEST_CASE("a tokenizer setting that is not implemented, or is ambiguous, is refused by key") {
@@ -110,9 +125,12 @@ TEST_CASE("a tokenizer setting that is not implemented, or is ambiguous, is refu
     ExpectError([&] { LoadBeside(path, files); }, {"tokenizer_config.json", key});
   };
   refused(kTiny, R"({"tokenizer_class": "LlamaTokenizerFast"})", "tokenizer_class");
+  refused(kTiny, R"({"tokenizer_class": "T5Tokenizer"})", "tokenizer_class");
+  refused(FormFile("llama2_form"), R"({"tokenizer_class": "LlamaTokenizer", "legacy": 1})",
+          "legacy");
   refused(kTiny, R"({"auto_map": {"AutoTokenizer": ["a.B", null]}})", "auto_map");
   refused(kTiny, R"({"fast_tokenizer_files": ["tokenizer.4.0.json"]})", "fast_tokenizer_files");
-  refused(kTiny, R"({"mask_token": {"content": "<m>", "lstrip": true}})", "mask_token.lstrip");
+  refused(kTiny, R"({"mask_token": {"content": "<m>", "lstrip": 1}})", "mask_token.lstrip");
   refused(kTiny, R"({"added_tokens_decoder": {"x": {"content": "<m>"}}})", "added_tokens_decoder");
   refused(kTiny, R"({"split_special_tokens": "yes"})", "split_special_tokens");
   refused(AnswerFile("llama3_form.tokenizer.json"),
@@ -150,6 +168,37 @@ TEST_CASE("the streaming decoder holds back the start of a character") {
   CHECK(decoder.Finish().empty());
 }
 
+TEST_CASE("a continuation keeps the space after its prompt, and repeats none of the prompt") {
+  for (const char* form : {"llama2_form", "mistral_form", "gemma_form", "qwen_form"}) {
+    INFO(form);
+    const Tokenizer tokenizer = Tokenizer::Load(FormFile(form));
+    StreamingDecoder decoder(tokenizer, Tokenizer::Special::kWithout);
+    // The text of the ids of `whole`, after those of `prompt` and `more` others.
+    const auto rest = [&](std::string_view prompt, std::string_view whole, size_t more = 0) {
+      const Ids ids = tokenizer.Encode(whole);
+      const size_t count = tokenizer.Encode(prompt).size() + more;
+      decoder.StartAfter(std::span(ids).first(count));
+      std::string text;
+      for (const int64_t id : std::span(ids).subspan(count)) text += decoder.Push(id);
+      return text + decoder.Finish();
+    };
+    CHECK(rest("The capital of", "The capital of France") == " France");
+    CHECK(rest("in😀", "in😀😁 the") == "😁 the");
+    CHECK(rest("in😀", "in😀😁", 2) == "😁");
+    CHECK(rest("", "The end") == "The end");
+  }
+}
+
+TEST_CASE("a copy of a streaming decoder goes on by itself") {
+  const Tokenizer tokenizer = Tokenizer::Load(FormFile("llama2_form"));
+  StreamingDecoder decoder(tokenizer);
+  CHECK(decoder.Push(tokenizer.IdOf("▁the").value()) == "the");
+  CHECK(decoder.Push(tokenizer.IdOf("<0x0A>").value()).empty());
+  StreamingDecoder copy = decoder;
+  CHECK(decoder.Finish() == "\n");
+  CHECK(copy.Push(tokenizer.IdOf("▁the").value()) == "\n the");
+}
+
 TEST_CASE("special tokens can be looked up and left out") {
   const Tokenizer tiny = Tokenizer::Load(kTiny);
   CHECK(tiny.vocabulary_size() == 331);
@@ -173,6 +222,34 @@ TEST_CASE("a word or a run of spaces of megabytes is tokenized") {
   }
 }
 
+TEST_CASE("megabytes are normalized, stripped and merged as one word") {
+  const auto repeated = [](std::string_view unit, int count) {
+    std::string text;
+    for (int i = 0; i < count; ++i) text += unit;
+    return text;
+  };
+  const auto round_trip = [](const char* form, const std::string& text) {
+    const Tokenizer tokenizer = Tokenizer::Load(FormFile(form));
+    return tokenizer.Decode(tokenizer.Encode(text, Tokenizer::Special::kWithout));
+  };
+  constexpr int kCount = 300'000;
+  for (const char* form : {"llama2_form", "mistral_form", "gemma_form"}) {
+    for (const std::string_view unit : {"the mill ", " ", "😀"}) {
+      const std::string text = "x" + repeated(unit, kCount);
+      CHECK((round_trip(form, text) == text));
+    }
+  }
+  // A dot below sorts before an acute accent, and "q" combines with neither.
+  CHECK((round_trip("qwen_form", "q" + repeated("\u0301\u0323", kCount)) ==
+         "q" + repeated("\u0323", kCount) + repeated("\u0301", kCount)));
+  const Tokenizer stripping = Tokenizer::Load(FormFile("stripping_form"));
+  const std::string spaces = repeated(" ", kCount);
+  CHECK(stripping.Encode(spaces + "<both>" + spaces, Tokenizer::Special::kWithout) ==
+        Ids{stripping.IdOf("<both>").value()});
+  CHECK((stripping.Encode(repeated("\n\n ", kCount), Tokenizer::Special::kWithout) ==
+         Ids(kCount, stripping.IdOf("\n\n").value())));
+}
+
 TEST_CASE("text that is not UTF-8 is refused with its offset") {
   ExpectError([] { Tokenizer::Load(kTiny).Encode("caf\xE9"); }, {"not UTF-8", "offset 3"});
 }
@@ -182,11 +259,9 @@ TEST_CASE("an unsupported or inconsistent tokenizer file is refused by key") {
     ExpectError([&] { Edited(kTiny, from, to); }, {"tokenizer.json", why});
   };
   refused(R"("BPE")", R"("WordPiece")", R"(model.type is "WordPiece")");
-  refused(R"("normalizer":null)", R"("normalizer":{"type":"NFC"})", R"(normalizer.type is "NFC")");
-  refused(R"("byte_fallback":false)", R"("byte_fallback":true)", "model.byte_fallback");
+  refused(R"("normalizer":null)", R"("normalizer":{"type":"Nmt"})", R"(normalizer.type is "Nmt")");
   refused(R"("dropout":null)", R"("dropout":0.1)", "model.dropout");
-  refused(R"("lstrip":false)", R"("lstrip":true)", "added_tokens[0].lstrip");
-  refused(R"("ByteLevel")", R"("Metaspace")", R"(pre_tokenizer.type is "Metaspace")");
+  refused(R"("ByteLevel")", R"("Whitespace")", R"(pre_tokenizer.type is "Whitespace")");
   refused(R"("post_processor":null)", R"("post_processor":{"type":"BertProcessing"})", "Bert");
   refused(R"("Ġ":)", R"("G\u0307":)", "Unicode normalisation");
   refused(R"("Ġ":)", R"("\u00c4\u00a0":)", "wrong encoding");
@@ -194,6 +269,23 @@ TEST_CASE("an unsupported or inconsistent tokenizer file is refused by key") {
   refused(R"("id":330)", R"("id":2000000000)", "must be at most");
   refused(R"("merges":[)", R"("merges":["q q",)", R"(merges[0] needs "qq")");
   refused(R"("merges":[)", R"("merges":["q",)", "pair of tokens");
+}
+
+TEST_CASE("steps that weft cannot follow are refused by key") {
+  const auto refused = [](std::string_view from, const std::string& to, std::string_view why) {
+    ExpectError([&] { Edited(FormFile("mistral_form"), from, to); }, {"tokenizer.json", why});
+  };
+  refused(R"("first")", R"("last")", "pre_tokenizer.prepend_scheme");
+  refused(R"("replacement":"▁")", R"("replacement":"__")", "must be one character");
+  refused(R"("decoders":[)", R"("decoders":[{"type":"Fuse"},)", "only Strip may follow");
+  refused(R"({"String":"▁"})", R"({"String":""})", "empty string");
+  refused(R"("content":" ")", fmt::format(R"("content":"{:999}")", ""), "times as long");
+  ExpectError(
+      [] {
+        Edited(FormFile("stripping_form"), R"("unk_token":"<unk>")", R"("unk_token":"<?>")")
+            .Encode("\a");
+      },
+      {"unk_token", "<?>"});
 }
 
 TEST_CASE("a pattern is refused if it could mean something else, or never finish") {

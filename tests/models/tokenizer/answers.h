@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "weft/io/json.h"
+
+// The files that tools/peers/record_tokenizers.py writes.
+namespace weft::testing {
+
+std::string AnswerFile(std::string_view name);
+
+// The lines of a .jsonl file among them.
+std::vector<internal::Json> ReadAnswers(std::string_view name);
+
+}  // namespace weft::testing
