@@ -129,7 +129,7 @@ constexpr TemplateEntry kKnownTemplates[] = {
     {"ecd6ae513fe103f0eb62e8ab5bfa8d0fe45c1074fa398b089c93a7e70c15cfd6", "gemma", Gemma},
     // Gemma 3.
     {"8d9e3a3c114fb2053ec500184677af4f7e5f8ec2582443cd535834e68b3ade29", "gemma", Gemma3},
-    // Mistral 7B Instruct v0.1 and v0.2.
+    // Mistral 7B Instruct v0.1 and v0.2, in the revision of July 2024.
     {"bbc58aad99454df60138be9530c9601a0adfe3d8932cda975e1f10b2410ddc51", "mistral", Mistral},
     // Mistral 7B Instruct v0.3.
     {"cafb64e0e9e5fd2503054b3479593fae39cbdfd52338ce8af9bb4664a8eb05bd", "mistral", MistralV3},

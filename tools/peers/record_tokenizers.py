@@ -146,11 +146,9 @@ SETTINGS += [
 ]
 
 # Names in TRL's folder, with the small tokenizer that stands in for the model's.
-TEMPLATES = dict.fromkeys(
-    "smollm2 qwen2 qwen2_base qwen2_5 qwen2_5_v2 qwen2_5_base qwen3 qwen3_v2 qwen3_instruct_2507 "
-    "qwen3_instruct_2507_v2 qwen3_thinking_2507".split(),
-    "qwen_form",
-)
+CHATML = ["smollm2", "qwen2", "qwen2_base", "qwen2_5", "qwen2_5_v2", "qwen2_5_base", "qwen3"]
+CHATML += ["qwen3_v2", "qwen3_instruct_2507", "qwen3_instruct_2507_v2", "qwen3_thinking_2507"]
+TEMPLATES = dict.fromkeys(CHATML, "qwen_form")
 TEMPLATES |= {"gemma": "gemma_form", "gemma3": "gemma_form"}
 TEMPLATES |= dict.fromkeys(["llama3", "mistral", "mistral_7b_v0_3"], "mistral_form")
 CHATS = [
