@@ -160,6 +160,9 @@ TEST_CASE("a format file is used whatever the model's template is") {
         Json::Object().Set("before", "<|im_start|>" + role + "\n").Set("after", "<|im_end|>\n"));
   }
   check("qwen3", Json(chatml).Set("think_blocks", true));
+  check("qwen3_thinking_2507", Json(chatml)
+                                   .Set("think_blocks", true)
+                                   .Set("generation_prompt", "<|im_start|>assistant\n<think>\n"));
   check("qwen2_5", chatml.Set("default_system", RecordedTemplate("qwen2_5")["default_system"]));
 }
 
