@@ -26,6 +26,7 @@
 #include "weft/kernels/kernel.h"
 #include "weft/mesh/spec.h"
 #include "weft/models/generate.h"
+#include "weft/models/tokenizer/chat_format.h"
 #include "weft/models/tokenizer/tokenizer.h"
 #include "weft/models/training/trainer.h"
 #include "weft/models/weight_files.h"

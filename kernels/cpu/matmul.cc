@@ -4,6 +4,7 @@
 
 #include "weft/kernels/cpu/blocked_matmul.h"
 #include "weft/kernels/cpu/cpu.h"
+#include "weft/kernels/cpu/turned_matmul.h"
 
 namespace weft::kernels {
 namespace {
@@ -12,6 +13,8 @@ namespace {
 constexpr int64_t kTinyWork = 32 * 32 * 32;
 // Up to this many rows, reading b from memory takes longer than the arithmetic.
 constexpr int64_t kFewRows = 8;
+// Up to this many rows, turning a round costs less than copying b into tiles.
+constexpr int64_t kTurnedRows = 64;
 // From this many multiply-adds a matrix, oneDNN repays the time that it takes to compile.
 constexpr int64_t kLargeWork = 200 * 200 * 200;
 
@@ -98,6 +101,9 @@ void Matmul::RunOnCpu(Cpu& cpu) const {
   if (p.dtype == DType::kF64) return tiny ? call.InPlace<double>() : blocked();
   if (tiny && p.dtype == DType::kF32) return call.InPlace<float>();
   if (p.m <= kFewRows && !accumulate && (p.b.column == 1 || p.b.row == 1)) return call.Streamed();
+  if (p.m <= kTurnedRows && p.m < p.n && p.k > 0 && p.batch == 1 && !accumulate && p.b.row == 1) {
+    return TurnedMatmul(cpu.maps, cpu.products, cpu.workers, p, a, b, bias, out);
+  }
   const bool suits_onednn = work >= kLargeWork && !cpu.products.beats_onednn && !(p.wide && p.bias);
   if (suits_onednn && cpu.onednn.Run(cpu.workers, p, a, b, bias, out)) return;
   blocked();

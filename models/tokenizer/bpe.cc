@@ -100,20 +100,20 @@ class Bpe::LongWord {
   std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> urgent_;
 };
 
-Bpe::Bpe(const Json& merges, const Json& options, const Vocabulary& vocabulary, bool byte_level)
+Bpe::Bpe(const Json& model, const Vocabulary& vocabulary, bool byte_level)
     : byte_level_(byte_level),
-      unknown_(options.Get<std::string>("unk_token", "")),
+      unknown_(model.Get<std::string>("unk_token", "")),
       unknown_id_(vocabulary.IdOf(unknown_)),
-      fuse_unknown_(options.Get<bool>("fuse_unk", false)) {
-  RequireOff(options, {"continuing_subword_prefix", "dropout", "end_of_word_suffix"});
-  const bool byte_fallback = options.Get<bool>("byte_fallback", false);
+      fuse_unknown_(model.Get<bool>("fuse_unk", false)) {
+  RequireOff(model, {"continuing_subword_prefix", "dropout", "end_of_word_suffix"});
+  const bool byte_fallback = model.Get<bool>("byte_fallback", false);
   for (int byte = 0; byte < 256; ++byte) {
     const std::string text(1, static_cast<char>(byte));
     byte_ids_[byte] = vocabulary.IdOf(byte_level ? SpellBytes(text) : text).value_or(-1);
     fallback_ids_[byte] = byte_fallback ? vocabulary.IdOf(FallbackToken(text[0])).value_or(-1) : -1;
   }
-  ReadMerges(merges, vocabulary);
-  const bool ignore_merges = options.Get<bool>("ignore_merges", false);
+  ReadMerges(model["merges"], vocabulary);
+  const bool ignore_merges = model.Get<bool>("ignore_merges", false);
   for (int32_t id = 0; id < vocabulary.size(); ++id) {
     const std::string_view spelling = vocabulary.SpellingOf(id);
     if (spelling.empty()) continue;

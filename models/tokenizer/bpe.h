@@ -21,8 +21,8 @@ namespace weft::internal {
 // leftmost, is joined, until no pair is listed.
 class Bpe {
  public:
-  // `options` has the keys of the file's "model". `vocabulary` holds that model's tokens alone.
-  Bpe(const Json& merges, const Json& options, const Vocabulary& vocabulary, bool byte_level);
+  // `model` is the file's "model". `vocabulary` holds that model's tokens alone.
+  Bpe(const Json& model, const Vocabulary& vocabulary, bool byte_level);
 
   // Appends the ids of words to one list. It remembers where it put each short word's ids, since
   // most words come again.

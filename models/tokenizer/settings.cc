@@ -105,7 +105,7 @@ TokenizerSettings::TokenizerSettings(const Json& file, const FindJson& find) {
   const std::optional<Json> found = find("tokenizer_config.json");
   const Json config = found.value_or(Json::Object());
   const TokenizerClass kind =
-      found ? ChooseClass(config, find("config.json").value_or(Json::Object()), file)
+      found ? ChooseClass(config, find("config.json").value_or(Json::Object()))
             : TokenizerClass::kFollowsFile;
   // The two older files count only without added_tokens_decoder.
   const std::optional<Json> decoder = config.Find("added_tokens_decoder");
@@ -123,9 +123,7 @@ TokenizerSettings::TokenizerSettings(const Json& file, const FindJson& find) {
         "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"}) {
     RequireOff(merged.Find(key));
   }
-  steps = StepsOfClass(kind, {merged.Find("add_prefix_space"), merged.Find("legacy"),
-                              TokenOfRole(merged, "unk_token").value_or("")})
-              .value_or(file);
+  CheckPrefixSpace(kind, merged.Find("add_prefix_space"), file);
   if (kind == TokenizerClass::kGpt2)
     add_prefix_space = merged.Find("add_prefix_space").value_or(false);
   split_special_tokens = merged.Find("split_special_tokens").value_or(false).AsBool();

@@ -38,9 +38,6 @@ struct TokenizerSettings {
   // implement is refused by name.
   TokenizerSettings(const Json& file, const FindJson& find);
 
-  // Has the "normalizer", "pre_tokenizer", "decoder" and options of the "model" that apply. It is
-  // the file itself, unless the class brings its own.
-  Json steps;
   // Set if it replaces the file's, as with the class GPT2Tokenizer.
   std::optional<Json> add_prefix_space;
   bool split_special_tokens = false;

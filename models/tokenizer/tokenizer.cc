@@ -72,12 +72,12 @@ void CheckIsBpe(const Json& file) {
 
 struct Tokenizer::Parts {
   Parts(const Json& file, const internal::TokenizerSettings& settings)
-      : byte_level(internal::IsByteLevel(settings.steps)),
-        normalizer(settings.steps),
-        pre_tokenizer(settings.steps, settings.add_prefix_space),
-        decoder(settings.steps, byte_level),
+      : byte_level(internal::IsByteLevel(file)),
+        normalizer(file),
+        pre_tokenizer(file, settings.add_prefix_space),
+        decoder(file, byte_level),
         vocabulary(file["model"]["vocab"], byte_level),
-        bpe(file["model"]["merges"], settings.steps["model"], vocabulary, byte_level),
+        bpe(file["model"], vocabulary, byte_level),
         added(file, settings, normalizer, vocabulary),
         surroundings(ReadPostProcessor(file, vocabulary.size())) {}
 

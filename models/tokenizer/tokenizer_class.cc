@@ -6,14 +6,10 @@
 #include <algorithm>
 #include <initializer_list>
 
-#include "weft/models/tokenizer/pre_tokenizer.h"
+#include "weft/models/tokenizer/options.h"
 
 namespace weft::internal {
 namespace {
-
-constexpr std::string_view kQwen2Words =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
-    R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
 bool IsOneOf(std::string_view name, std::initializer_list<std::string_view> names) {
   return std::ranges::count(names, name) > 0;
@@ -41,54 +37,20 @@ TokenizerClass ClassNamed(const Json& name) {
                   name.Describe()));
 }
 
-Json Step(const char* type) { return Json::Object().Set("type", type); }
-
-Json ReplaceStep(const char* from, const char* to) {
-  return Step("Replace").Set("pattern", Json::Object().Set("String", from)).Set("content", to);
-}
-
-Json SentencePieceDecoder(bool strip) {
-  Json steps = Json::Array().Push(ReplaceStep("▁", " ")).Push(Step("ByteFallback"));
-  steps.Push(Step("Fuse"));
-  if (strip) steps.Push(Step("Strip").Set("content", " ").Set("start", 1).Set("stop", 0));
-  return Step("Sequence").Set("decoders", steps);
-}
-
-Json LlamaSteps(const ClassOptions& options) {
-  const bool prefix = options.add_prefix_space.value_or(true).AsBool();
-  const char* scheme = options.legacy.value_or(false).AsBool() ? "always" : "first";
-  Json metaspace = Step("Metaspace").Set("replacement", "▁").Set("split", false);
-  return Json::Object()
-      .Set("pre_tokenizer", metaspace.Set("prepend_scheme", prefix ? scheme : "never"))
-      .Set("model", Step("BPE").Set("byte_fallback", true))
-      .Set("decoder", SentencePieceDecoder(prefix));
-}
-
-Json Qwen2Steps(const ClassOptions& options) {
-  const Json words = Json::Object().Set("Regex", kQwen2Words);
-  const bool prefix = options.add_prefix_space.value_or(false).AsBool();
-  const Json steps =
-      Json::Array()
-          .Push(Step("Split").Set("pattern", words).Set("behavior", "Isolated"))
-          .Push(Step("ByteLevel").Set("add_prefix_space", prefix).Set("use_regex", false));
-  return Json::Object()
-      .Set("normalizer", Step("NFC"))
-      .Set("pre_tokenizer", Step("Sequence").Set("pretokenizers", steps))
-      .Set("model", Step("BPE"));
-}
-
-// The class also splits at spaces, but its normalizer leaves none.
-Json GemmaSteps(const ClassOptions& options) {
-  Json model = Step("BPE").Set("byte_fallback", true).Set("fuse_unk", true);
-  return Json::Object()
-      .Set("normalizer", ReplaceStep(" ", "▁"))
-      .Set("model", model.Set("unk_token", options.unk_token))
-      .Set("decoder", SentencePieceDecoder(false));
+bool AddsPrefixSpace(const Json& file) {
+  const auto adds = [](const Json& step) {
+    const auto type = step.Get<std::string>("type");
+    if (type != "ByteLevel" && type != "Metaspace") return type == "Prepend";
+    return step.Get<bool>("add_prefix_space", true) &&
+           step.Get<std::string>("prepend_scheme", "") != "never";
+  };
+  return std::ranges::any_of(StepsOf(file, "normalizer", "normalizers"), adds) ||
+         std::ranges::any_of(StepsOf(file, "pre_tokenizer", "pretokenizers"), adds);
 }
 
 }  // namespace
 
-TokenizerClass ChooseClass(const Json& config, const Json& model_config, const Json& file) {
+TokenizerClass ChooseClass(const Json& config, const Json& model_config) {
   const auto type = model_config.Get<std::string>("model_type", "");
   std::optional<Json> name = config.Find("tokenizer_class");
   if (name) {
@@ -97,18 +59,7 @@ TokenizerClass ChooseClass(const Json& config, const Json& model_config, const J
   } else {
     name = model_config.Find("tokenizer_class");
   }
-  const TokenizerClass kind = name ? ClassNamed(*name) : ClassOfModelType(type);
-  const bool wants_bytes = kind == TokenizerClass::kGpt2 || kind == TokenizerClass::kQwen2;
-  if (kind != TokenizerClass::kFollowsFile && file.Has("model") &&
-      wants_bytes != IsByteLevel(file)) {
-    const Json cause = name ? *name : model_config["model_type"];
-    cause.Refuse(fmt::format(
-        "is {}, for which transformers takes steps that do not fit this tokenizer.json, since it "
-        "is {}byte-level BPE{}",
-        cause.Describe(), wants_bytes ? "not " : "",
-        name ? "; PreTrainedTokenizerFast follows tokenizer.json" : ""));
-  }
-  return kind;
+  return name ? ClassNamed(*name) : ClassOfModelType(type);
 }
 
 std::vector<std::pair<const char*, const char*>> DefaultTokens(TokenizerClass kind) {
@@ -132,11 +83,11 @@ std::vector<std::pair<const char*, const char*>> DefaultTokens(TokenizerClass ki
   return {};
 }
 
-std::optional<Json> StepsOfClass(TokenizerClass kind, const ClassOptions& options) {
-  if (kind == TokenizerClass::kLlama) return LlamaSteps(options);
-  if (kind == TokenizerClass::kQwen2) return Qwen2Steps(options);
-  if (kind == TokenizerClass::kGemma) return GemmaSteps(options);
-  return std::nullopt;
+void CheckPrefixSpace(TokenizerClass kind, const std::optional<Json>& setting, const Json& file) {
+  if (kind != TokenizerClass::kLlama && kind != TokenizerClass::kQwen2) return;
+  if (!setting || setting->AsBool() == AddsPrefixSpace(file)) return;
+  setting->Refuse(fmt::format("is {}, but the steps of tokenizer.json, which weft follows, add {}",
+                              setting->Describe(), setting->AsBool() ? "none" : "one"));
 }
 
 }  // namespace weft::internal

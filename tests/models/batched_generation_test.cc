@@ -82,7 +82,9 @@ TEST_CASE("a prompt's sample depends on the seed and its index, and not on the b
     Texts result;
     WithModel("tiny_llama", axes, [&](World& world, LanguageModel& model, const DeviceMesh& mesh) {
       const GenerateOptions options = {.tokens = 6, .sampling = {0.9, 40, 0.9}, .seed = seed};
-      const Texts ids = IdsOf(GenerateBatch(model, mesh, prompts, options, {.rows = rows}));
+      const std::vector<Completion> all =
+          GenerateBatch(model, mesh, prompts, options, {.rows = rows});
+      const Texts ids = IdsOf(all);
       Expect(Generate(model, mesh, prompts[0], options) == ids[0]);
       if (world.rank() == 0) result = ids;
     });

@@ -67,6 +67,34 @@ TEST_CASE("an input that only some microbatches use adds nothing in the others")
   }
 }
 
+TEST_CASE("Advance moves every microbatch one stage on, with its own inputs and across gaps") {
+  Launch(Strict(3), [](World& world) {
+    const auto first = [](const Values& in) -> Values {
+      return {{"x", in[0] * 2.0}, {"far", in[0]}};
+    };
+    const auto second = [](const Values& in) -> Values { return in["x"] + in["own"]; };
+    const auto third = [](const Values& in) -> Values { return in[0] * in["far"]; };
+    Pipeline pipeline(world, {{.mesh = On({0}), .forward = first, .skips = {{"far", 2}}},
+                              {On({1, 2}), second},
+                              {On({0}), third}});
+    // The microbatches have 1, 2 and 3 rows, and none enters at the third call.
+    const int rows[] = {1, 2, 0, 3, 0, 0, 0};
+    const std::vector<double> expected = {12, 28, 48};
+    for (int call = 0; call < 7; ++call) {
+      const Microbatch next = {
+          .inputs = Numbers(world, On({0}), {rows[call]}),
+          .stage_inputs = {{1, {{"own", Numbers(world, On({1, 2}), {1}) * 10.0}}}}};
+      const std::optional<Values> left = pipeline.Advance(rows[call] > 0 ? &next : nullptr);
+      const int due = call < 2 ? 0 : rows[call - 2];
+      ExpectEq(left.has_value(), due > 0);
+      if (!left) continue;
+      ExpectEq(left->empty(), world.rank() != 0);
+      if (world.rank() == 0)
+        ExpectValues(left->tensor(), {expected.begin(), expected.begin() + due});
+    }
+  });
+}
+
 TEST_CASE("a value skips stages unseen, and its gradient comes back") {
   for (ScheduleKind kind : {ScheduleKind::kOneForwardOneBackward, ScheduleKind::kZeroBubbleV}) {
     Launch(Strict(4), [&](World& world) {

@@ -1,7 +1,5 @@
-#include <sys/resource.h>
+#include <fmt/ranges.h>
 
-#include <algorithm>
-#include <chrono>
 #include <memory>
 #include <optional>
 
@@ -9,6 +7,7 @@
 #include "weft/io/json.h"
 #include "weft/io/safetensors.h"
 #include "weft/models/generate.h"
+#include "weft/models/generation/generation_loop.h"
 #include "weft/models/generation_config.h"
 #include "weft/models/hub/model_files.h"
 #include "weft/models/tokenizer/tokenizer.h"
@@ -18,90 +17,20 @@
 #include "weft/tools/cli/job_flags.h"
 #include "weft/tools/cli/run_options.h"
 #include "weft/tools/cli/standard_streams.h"
+#include "weft/tools/cli/transcript.h"
 
 namespace weft::cli {
 namespace {
 
 using internal::Json;
-using Clock = std::chrono::steady_clock;
 
 struct Flags {
-  std::string model, prompt, logits_path;
-  Job job = {.inference = true};
+  std::string model, prompt, prompts_path, chat_format, logits_path;
+  Job job = {.options = {.batch = BatchOptions().rows}, .inference = true};
   GenerateOptions options;
   bool ignore_end = false, ignore_generation_config = false, json = false;
-  bool chose_sampling = false, chose_dtype = false;
+  bool chose_sampling = false, chose_penalty = false, chose_dtype = false;
   RunOptions run;
-};
-
-int64_t PeakResidentBytes() {
-  rusage usage = {};
-  getrusage(RUSAGE_SELF, &usage);
-  return int64_t{usage.ru_maxrss} * 1024;
-}
-
-// Turns ids into text as they come, and times them.
-class Transcript {
- public:
-  Transcript(const Tokenizer& tokenizer, const Flags& flags) : decoder_(tokenizer), flags_(flags) {}
-
-  void Start(DeviceKind device) {
-    device_ = device;
-    Show(flags_.prompt);
-    started_ = first_ = last_ = Clock::now();
-  }
-
-  void Add(int64_t id) {
-    last_ = Clock::now();
-    if (ids_.empty()) first_ = last_;
-    ids_.push_back(id);
-    ended_ = std::ranges::count(flags_.options.end_tokens, id) != 0;
-    if (!ended_) Write(decoder_.Push(id));
-  }
-
-  void Finish(const std::vector<int64_t>& prompt) {
-    Write(decoder_.Finish());
-    Show("\n");
-    const double prefill = Milliseconds(first_ - started_);
-    const double decode =
-        ids_.size() < 2 ? 0 : Milliseconds(last_ - first_) / static_cast<double>(ids_.size() - 1);
-    if (flags_.json) {
-      Print(fmt::format("{}\n", Json::Object()
-                                    .Set("prompt_ids", prompt)
-                                    .Set("ids", ids_)
-                                    .Set("text", text_)
-                                    .Set("ended", ended_)
-                                    .Set("device", format_as(device_))
-                                    .Set("prefill_ms", prefill)
-                                    .Set("decode_ms_per_token", decode)
-                                    .Set("peak_resident_bytes", PeakResidentBytes())));
-    } else if (ids_.size() > 1) {
-      Note(fmt::format("{} tokens: the first in {:.1f} ms, then {:.1f} ms each", ids_.size(),
-                       prefill, decode));
-    }
-  }
-
- private:
-  static double Milliseconds(Clock::duration time) {
-    return std::chrono::duration<double, std::milli>(time).count();
-  }
-
-  void Write(const std::string& text) {
-    text_ += text;
-    Show(text);
-  }
-
-  void Show(const std::string& text) const {
-    if (!flags_.json) Print(text);
-  }
-
-  StreamingDecoder decoder_;
-  const Flags& flags_;
-  std::vector<int64_t> ids_;
-  std::string text_;
-  bool ended_ = false;
-  DeviceKind device_ = DeviceKind::kCpu;
-  Clock::time_point started_, first_, last_;
 };
 
 void NoteOnGeneration(std::string_view text) {
@@ -115,6 +44,8 @@ void ApplyGenerationConfig(internal::ModelFiles& files, Flags& flags) {
   const internal::GenerationConfig settings(Json::Load(path));
   if (!flags.ignore_end) flags.options.end_tokens = settings.EndTokens();
   if (flags.ignore_generation_config) return;
+  if (!flags.chose_penalty)
+    flags.options.sampling.repetition_penalty = settings.RepetitionPenalty();
   settings.CheckSupported(!flags.options.sampling.greedy());
   if (const std::string asked = settings.DescribeSampling();
       !asked.empty() && !flags.chose_sampling) {
@@ -132,12 +63,57 @@ void WriteLogits(const DTensor& logits, internal::SafetensorsWriter* file) {
   file->Append("logits", values.data(), std::ssize(values) * SizeOf(DType::kF32));
 }
 
+void CheckFlags(const Flags& flags) {
+  flags.options.sampling.Check();
+  if (flags.job.options.batch < 1)
+    Fail("--batch must be 1 or more, not {}", flags.job.options.batch);
+  if (flags.job.new_tokens < 0) Fail("--tokens cannot be negative: {}", flags.job.new_tokens);
+  if (flags.prompt.empty() == flags.prompts_path.empty()) {
+    Fail("give either --prompt with a text to continue, or --prompts with a file of them");
+  }
+  if (!flags.logits_path.empty() && flags.prompt.empty()) {
+    Fail("--logits saves those of one prompt, so it needs --prompt and not --prompts");
+  }
+  if (!flags.chat_format.empty() && !IsJsonLines(flags.prompts_path)) {
+    Fail("--chat-format lays out the messages of a .jsonl file, which --prompts must name");
+  }
+}
+
+std::vector<Prompt> GetPrompts(const Flags& flags, internal::ModelFiles& files,
+                               const Tokenizer& tokenizer, const ModelConfig& config) {
+  const auto check = [&](const std::vector<int64_t>& ids) {
+    CheckGeneration(config, ids, flags.options);
+  };
+  if (flags.prompts_path.empty()) {
+    const Prompt only = {1, flags.prompt, tokenizer.Encode(flags.prompt)};
+    check(only.ids);
+    return {only};
+  }
+  const auto chat_format = [&] {
+    return ChatFormat::ForModel(
+        flags.chat_format, [&](const std::string& name) { return files.FindText(name); },
+        flags.model);
+  };
+  return ReadPrompts(flags.prompts_path, tokenizer, chat_format, check);
+}
+
+// One warning is enough for a file.
+void WarnOfRepeatedBos(const Flags& flags, const Tokenizer& tokenizer,
+                       const std::vector<Prompt>& prompts) {
+  for (const Prompt& prompt : prompts) {
+    const std::string what =
+        flags.prompt.empty() ? fmt::format("the prompt on line {}", prompt.line) : "the prompt";
+    if (const std::optional<std::string> warning = tokenizer.RepeatedBosWarning(prompt.ids, what)) {
+      return NoteOnGeneration(*warning);
+    }
+  }
+}
+
 void RunGenerate(Flags& flags) {
   const Job& job = flags.job;
   flags.options.tokens = job.new_tokens;
   flags.run.set_seed(job.seed);
-  flags.options.sampling.Check();
-  if (flags.prompt.empty()) Fail("the prompt is empty: give --prompt some text to continue");
+  CheckFlags(flags);
 
   // Whatever can be wrong with the input is found before the weights are fetched or a rank starts.
   internal::ModelFiles files(flags.model);
@@ -146,30 +122,31 @@ void RunGenerate(Flags& flags) {
   const Tokenizer tokenizer = Tokenizer::FromJson(
       internal::ReadFile(tokenizer_path, internal::kMaxJsonBytes), tokenizer_path,
       [&](const std::string& name) { return files.FindText(name); });
-  const std::vector<int64_t> prompt = tokenizer.Encode(flags.prompt);
   ApplyGenerationConfig(files, flags);
-  CheckGeneration(config, prompt, flags.options);
+  const std::vector<Prompt> prompts = GetPrompts(flags, files, tokenizer, config);
+  internal::Prompts ids;
+  for (const Prompt& prompt : prompts) ids.emplace_back(prompt.ids);
   CheckPlacement(job, config);
   const std::string weights = files.WeightsFolder(config.weights_file);
   const bool tied = config.tied_head;
   config = ConfigForWeights(config, weights);
   LanguageModel(config).CheckWeights(weights);
   if (config.tied_head != tied) NoteOnGeneration(internal::kUntiedHeadNote);
-  if (const std::optional<std::string> warning =
-          tokenizer.RepeatedBosWarning(prompt, "the prompt")) {
-    NoteOnGeneration(*warning);
-  }
+  WarnOfRepeatedBos(flags, tokenizer, prompts);
 
-  flags.run.CheckOutputs({{"--logits", flags.logits_path}},
-                         {{"--model", flags.model}, {"--model", weights}});
+  flags.run.CheckOutputs({{"--logits", flags.logits_path}}, {{"--model", flags.model},
+                                                             {"--model", weights},
+                                                             {"--prompts", flags.prompts_path},
+                                                             {"--chat-format", flags.chat_format}});
   std::unique_ptr<internal::SafetensorsWriter> logits_file;
   if (!flags.logits_path.empty() && IsPrintingProcess()) {
     logits_file = std::make_unique<internal::SafetensorsWriter>(
         flags.logits_path, std::vector<internal::SafetensorsWriter::Declaration>{
-                               {"logits", DType::kF32, {std::ssize(prompt), config.vocabulary}}});
+                               {"logits", DType::kF32, {std::ssize(ids[0]), config.vocabulary}}});
   }
 
-  Transcript transcript(tokenizer, flags);
+  Transcript transcript(tokenizer, prompts,
+                        {flags.json, flags.prompt.empty(), flags.options.end_tokens});
   const auto generate = [&](World& world) {
     LanguageModel model(config);
     Job placed = job;
@@ -184,44 +161,55 @@ void RunGenerate(Flags& flags) {
     if (!flags.logits_path.empty()) {
       options.on_prompt_logits = [&](const DTensor& all) { WriteLogits(all, logits_file.get()); };
     }
+    BatchOptions batch = {.rows = job.options.batch};
     world.Verify();  // Also waits until every rank has loaded, which the timings leave out.
     if (world.rank() == 0) {
       transcript.Start(world.default_device());
-      options.on_token = [&](int64_t id) { transcript.Add(id); };
+      batch.on_token = [&](const NewToken& token) { transcript.Add(token); };
+      batch.on_finish = [&](int64_t prompt, const Completion& all) { transcript.Add(prompt, all); };
     }
-    Generate(model, job.mesh, prompt, options);
+    internal::RunGeneration(model, job.mesh, ids, options, batch);
     world.Verify();
   };
   flags.run.Run(job.mesh, generate, [&](Facts& facts) {
-    facts.erase("--model");
+    for (const char* path : {"--model", "--prompts", "--chat-format"}) facts.erase(path);
     if (!flags.chose_dtype) facts["--dtype"] = "the default";
     facts["--logits"] = Presence(flags.logits_path);
     facts["the model's config"] = Contents(config.json);
-    facts["the ids of --prompt"] = Contents(Json(prompt).Dump());
+    facts[flags.prompt.empty() ? "the ids of --prompts" : "the ids of --prompt"] =
+        Contents(fmt::format("{}", ids));
     facts["the list of end tokens"] = Json(flags.options.end_tokens).Dump();
     facts["the weights of --model"] =
         internal::WeightsIdentity(internal::SafetensorsFolder(weights, config.weights_file));
   });
   if (logits_file != nullptr) logits_file->Commit();
-  if (IsPrintingProcess()) transcript.Finish(prompt);
+  if (IsPrintingProcess()) transcript.Finish();
 }
 
 }  // namespace
 
 void AddGenerateCommand(Command weft) {
   Command command = weft.Subcommand(
-      "generate", "Continue a text with GPT-2 or Llama, split over a mesh",
+      "generate", "Continue texts with a language model, split over a mesh",
       "weft generate --model distilbert/distilgpt2 --mesh tp=2 --prompt \"Once upon a time\"");
   const auto flags = std::make_shared<Flags>();
   Sampling& sampling = flags->options.sampling;
   command.Required("--model", flags->model, "A hub name, or a folder in Hugging Face's layout")
-      .Required("--prompt", flags->prompt, "The text to continue");
+      .Option("--prompt", flags->prompt, "The text to continue")
+      .Option("--prompts", flags->prompts_path,
+              "A file with one on each line, or .jsonl with prompt or messages")
+      .Option("--chat-format", flags->chat_format,
+              "chatml, llama3 or a .json file, for messages; by default the model's");
   AddJobFlags(command, flags->job, JobField::kGenerate);
   command
+      .SetHelp("--batch", fmt::format("How many prompts are continued at a time; by default {}",
+                                      flags->job.options.batch))
       .Option("--temperature", sampling.temperature,
               "Sample at this temperature; by default 0 (greedy), or 1 with --top-k or --top-p")
       .Option("--top-k", sampling.top_k, "Sample among this many likeliest tokens")
       .Option("--top-p", sampling.top_p, "Sample among the likeliest tokens that hold this share")
+      .Option("--repetition-penalty", sampling.repetition_penalty,
+              "Make tokens that came before less likely; by default the model's")
       .Option("--ignore-eos", flags->ignore_end, "Go on past an end-of-text token")
       .Option("--ignore-generation-config", flags->ignore_generation_config,
               "Use only the end tokens of the model's generation settings")
@@ -231,6 +219,7 @@ void AddGenerateCommand(Command weft) {
   command.Action([command, flags] {
     CheckJobFlags(command, flags->job);
     flags->chose_dtype = command.Given("--dtype");
+    flags->chose_penalty = command.Given("--repetition-penalty");
     flags->chose_sampling =
         command.Given("--temperature") || command.Given("--top-k") || command.Given("--top-p");
     if (flags->chose_sampling && !command.Given("--temperature")) {

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 TOKENS = "48"
+BATCH_MODEL, BATCH_PROMPT_TOKENS = "HuggingFaceTB/SmolLM2-135M-Instruct", 16
 # Peers keep freed memory and use huge pages, as weft's allocator does.
 PEER_SETTINGS = {
     "MALLOC_MMAP_MAX_": "0",
@@ -50,9 +51,9 @@ def output(*command: object, settings: dict[str, str] | None = None) -> str:
     return done.stdout
 
 
-def peer(script: str, argument: str) -> dict[str, float]:
+def peer(script: str, *arguments: object) -> dict[str, float]:
     path = Path(__file__).with_name(script)
-    return json.loads(output(sys.executable, path, argument, settings=PEER_SETTINGS))
+    return json.loads(output(sys.executable, path, *arguments, settings=PEER_SETTINGS))
 
 
 class Weft:
@@ -86,6 +87,17 @@ class Weft:
             min(r[key] for r in runs) for key in ("prefill_ms", "decode_ms_per_token")
         )
         return prefill / 1e3, decode / 1e3
+
+    def batch_step(self, mesh: str, rows: int, *flags: str) -> float:
+        """Seconds for a decoding step of so many prompts: the best of three runs."""
+        with tempfile.NamedTemporaryFile("w") as prompts:
+            prompts.write((" the" * BATCH_PROMPT_TOKENS + "\n") * rows)
+            prompts.flush()
+            command = [self.tools / "weft", "generate", "--model", BATCH_MODEL, "--mesh", mesh]
+            command += ["--prompts", prompts.name, "--batch", str(rows), "--tokens", TOKENS]
+            command += ["--ignore-eos", *self.flags, *flags]
+            runs = [json.loads(output(*command).splitlines()[-1]) for _ in range(3)]
+        return min(run["decode_ms_per_token"] for run in runs) / 1e3
 
     def train(self, mesh: str, *flags: str) -> float:
         """Seconds for the best step. There is no clipping, as in the peer."""
@@ -189,6 +201,23 @@ def cpu_model_rows(weft: Weft, torch: dict[str, float], products: float) -> list
     ]
 
 
+def batch_rows(weft: Weft) -> list[Row]:
+    torch = peer("transformers_timing.py", BATCH_MODEL, 16, BATCH_PROMPT_TOKENS, TOKENS)["step"]
+    rows = []
+    for name, mesh, threads in (
+        ("2 threads", "tp=1", "2"),
+        ("dp=2", "dp=2", "1"),
+        ("pp=2", "pp=2", "1"),
+    ):
+        work = f"SmolLM2 step of 16 prompts, {name}"
+        step = weft.batch_step(mesh, 16, "--threads", threads)
+        if mesh == "tp=1":
+            alone = weft.batch_step(mesh, 1, "--threads", threads)
+            rows.append(Row(work, step, "16 steps of one prompt", 16 * alone, 5))
+        rows.append(Row(work, step, "PyTorch, one process", torch, 3 if mesh == "tp=1" else None))
+    return rows
+
+
 def gpu_kernel_rows(weft: Weft) -> list[Row]:
     rows = []
     for run in sorted(weft.benchmark("gpu_kernels_benchmark"), key=lambda run: run["name"]):
@@ -270,13 +299,16 @@ def main() -> None:
     )
     built = Path(__file__).resolve().parents[2] / "bazel-bin/tools"
     parser.add_argument("--tools", type=Path, default=built, help="the folder that holds the CLI")
+    parser.add_argument("--batches", action="store_true", help="time only batched decoding")
     arguments = parser.parse_args()
     weft = Weft(arguments.tools, arguments.model, arguments.device)
-    if arguments.device == "cpu":
+    if arguments.batches:
+        rows = batch_rows(weft)
+    elif arguments.device == "cpu":
         torch, runs = peer("torch_timings.py", "cpu"), runtime_runs(weft)
         rows = dispatch_rows(weft, torch, [50, 30, 200, 10]) + collective_rows(weft)
         rows += cpu_model_rows(weft, torch, runs["StepProducts"]["real_time"] / 1e9)
-        rows += runtime_rows(runs, torch)
+        rows += batch_rows(weft) + runtime_rows(runs, torch)
     else:
         rows, torch = gpu_kernel_rows(weft), peer("torch_timings.py", "cuda")
         rows += dispatch_rows(weft, torch, [10, 10, 10, None]) + gpu_model_rows(weft)

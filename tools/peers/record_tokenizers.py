@@ -125,23 +125,19 @@ LLAMA, GEMMA = {"tokenizer_class": "LlamaTokenizerFast"}, {"tokenizer_class": "G
 STRIPPING = {"content": "<new>", "lstrip": True, "rstrip": True, "normalized": True}
 STRIP_END = {"added_tokens_decoder": {"2": {"content": "</s>", "special": True, "rstrip": True}}}
 CLASS_TEXTS = [" The end</s> of<s>it  <new> e\u0301 2024 東😀", "a<bos> <mask><|endoftext|> b<pad>"]
+# A class's own steps must be those of the file, because weft follows the file where they differ.
 SETTINGS += [
-    ("llama2_form", "llama", LLAMA | {"add_bos_token": False, "legacy": None}, {}),
-    ("llama2_form", "llama", LLAMA | {"legacy": True}, {}),
-    ("llama2_form", "llama", LLAMA | {"legacy": True, "add_prefix_space": False}, {}),
-    ("llama2_form", "llama", LLAMA | {"pad_token": STRIPPING | {"__type": "AddedToken"}}, {}),
+    ("mistral_form", "llama", LLAMA | {"add_bos_token": False, "legacy": None}, {}),
+    ("mistral_form", "llama", LLAMA | {"add_prefix_space": True}, {}),
+    ("mistral_form", "llama", LLAMA | {"pad_token": STRIPPING | {"__type": "AddedToken"}}, {}),
     ("llama2_form", "llama", {}, {"special_tokens_map.json": {"pad_token": STRIPPING}}),
     ("llama2_form", "llama", FAST | STRIP_END, {}),
     ("llama2_form", "mistral", LLAMA | {"legacy": False}, {}),
     ("mistral_form", "mistral", LLAMA | {"legacy": True, "add_prefix_space": False}, {}),
-    ("mistral_form", "llama", LLAMA | {"legacy": True}, {}),
     ("gemma_form", "gemma3_text", GEMMA | {"add_bos_token": True}, {}),
     ("gemma_form", "gemma3", {"split_special_tokens": True}, {}),
-    ("llama2_form", "llama", GEMMA, {}),
     ("qwen_form", "qwen3", {"tokenizer_class": "Qwen2Tokenizer", "unk_token": None}, {}),
-    ("qwen_form", "qwen2", {"add_prefix_space": True}, {}),
     ("qwen_form", "qwen2", {"pad_token": STRIPPING | {"__type": "AddedToken"}}, {}),
-    ("llama3_form", "qwen2", LLAMA, {}),
     ("llama3_form", "qwen3", FAST, {}),
 ]
 
@@ -416,7 +412,7 @@ def published_settings(
 
     models_and_classes = [
         ("qwen_form", "qwen3", {"tokenizer_class": "Qwen2Tokenizer", "eos_token": "<|im_end|>"}),
-        ("llama2_form", "llama", LLAMA),
+        ("llama2_form", "mistral", LLAMA),
         ("mistral_form", "mistral", LLAMA),
         ("gemma_form", "gemma3_text", GEMMA),
         ("stripping_form", "llama", LLAMA),

@@ -112,6 +112,73 @@ void Panel(const Product<T>& p, const Lookahead& next) {
   });
 }
 
+// A tile whose rows of a come from memory, and are used where they lie.
+template <int kRows, int kVectors>
+HWY_NOINLINE void StripTile(const Product<float>& p, int64_t row, int64_t column,
+                            const Lookahead& next) {
+  constexpr int64_t kLineFloats = kLineBytes / sizeof(float);
+  V sums[kRows][kVectors];
+  HWY_UNROLL(12)
+  for (int r = 0; r < kRows; ++r) {
+    HWY_UNROLL(2)
+    for (int v = 0; v < kVectors; ++v) {
+      sums[r][v] =
+          p.start == nullptr
+              ? Splat(0)
+              : hn::LoadU(kFloats, p.start + (row + r) * p.start_row + column + v * kLanes);
+    }
+  }
+  const float* a = p.a + row * p.a_row;
+  const float* b = static_cast<const float*>(p.b) + column;
+  const int64_t a_row = p.a_row, b_row = p.b_row, stride = next.stride;
+  const auto add_next = [&]() HWY_ATTR __attribute__((always_inline)) {
+    V right[kVectors];
+    HWY_UNROLL(2)
+    for (int v = 0; v < kVectors; ++v) right[v] = hn::LoadU(kFloats, b + v * kLanes);
+    HWY_UNROLL(12)
+    for (int r = 0; r < kRows; ++r) {
+      const V factor = Splat(a[r * a_row]);
+      HWY_UNROLL(2)
+      for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(factor, right[v], sums[r][v]);
+    }
+    ++a;
+    b += b_row;
+  };
+  // The runs have floats or 16-bit numbers. Only the first column's tiles get on with them.
+  const int64_t step = column > 0 ? 0 : next.length == 2 * p.k ? kLineBytes / 2 : kLineBytes;
+  const std::byte* ahead = next.first + row * stride;
+  for (int64_t lines = p.k / kLineFloats; lines > 0; --lines, ahead += step) {
+    HWY_UNROLL(12)
+    for (int r = 0; r < kRows; ++r) __builtin_prefetch(ahead + r * stride, 0, 2);
+    HWY_UNROLL(4)
+    for (int k = 0; k < kLineFloats; ++k) add_next();
+  }
+  for (int64_t k = p.k % kLineFloats; k > 0; --k) add_next();
+  HWY_UNROLL(12)
+  for (int r = 0; r < kRows; ++r) {
+    HWY_UNROLL(2)
+    for (int v = 0; v < kVectors; ++v) {
+      hn::StoreU(sums[r][v], kFloats, p.c + (row + r) * p.c_row + column + v * kLanes);
+    }
+  }
+}
+
+template <int kVectors>
+HWY_INLINE void StripTiles(const Product<float>& p, int64_t column, const Lookahead& next) {
+  constexpr int kRows = kStripRows / kVectors;
+  int64_t row = 0;
+  for (; row + kRows <= p.m; row += kRows) StripTile<kRows, kVectors>(p, row, column, next);
+  for (; row + 4 <= p.m; row += 4) StripTile<4, kVectors>(p, row, column, next);
+  for (; row < p.m; ++row) StripTile<1, kVectors>(p, row, column, next);
+}
+
+void Strip(const Product<float>& p, const Lookahead& next) {
+  constexpr auto kPair = static_cast<int64_t>(2 * kLanes);
+  int64_t column = 0;
+  for (; column + kPair <= p.n; column += kPair) StripTiles<2>(p, column, next);
+  if (column < p.n) StripTiles<1>(p, column, next);
+}
+
 // One core keeps the most reads in flight when it follows several long, separate streams. So both
 // streamed products cut b's rows into this many bands, and take one row from each at a time.
 constexpr int kStreams = 4;
@@ -246,12 +313,14 @@ void StreamedTransposed(const Product<float>& p, DType dtype) {
 
 const Products* Table() {
   static constexpr Products kTable = {
+      .lanes = kLanes,
       .tile_bytes = kTileVectors * kLanes * sizeof(float),
       .beats_onednn = HWY_TARGET == HWY_AVX2,
       .tiled_f32 = Tiled<float>,
       .tiled_f64 = Tiled<double>,
       .panel_f32 = Panel<float>,
       .panel_f64 = Panel<double>,
+      .strip = Strip,
       .streamed = Streamed,
       .streamed_transposed = StreamedTransposed,
   };

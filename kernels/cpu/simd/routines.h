@@ -100,7 +100,11 @@ struct Lookahead {
   int64_t runs = 0, length = 0, stride = 0;
 };
 
+// The most rows of a in one call of Products::strip.
+inline constexpr int64_t kStripRows = 12;
+
 struct Products {
+  int64_t lanes;  // How many floats a vector has.
   // The width of the widest tile of c that fits in registers.
   int64_t tile_bytes;
   // Whether large products are quicker on these tiles than in oneDNN, as measured for AVX2.
@@ -111,6 +115,9 @@ struct Products {
   // The same for an n that spans at most one tile, and prefetches `next` between the tiles.
   void (*panel_f32)(const Product<float>& product, const Lookahead& next);
   void (*panel_f64)(const Product<double>& product, const Lookahead& next);
+  // This is for a few contiguous rows of a large a, and a b that is in cache and whose n is a
+  // multiple of `lanes`. `next` has a run for each row, which is prefetched while that row is read.
+  void (*strip)(const Product<float>& product, const Lookahead& next);
   // For few rows of a, which are contiguous: b, of any float `dtype` but f64, is read from memory
   // once. It is [k, n] for the first and [n, k] for the second.
   void (*streamed)(const Product<float>& product, DType dtype);

@@ -66,6 +66,15 @@ TEST_CASE("products work in every dtype, and an empty sum is the bias") {
   }
 }
 
+TEST_CASE("a batch of a few rows times a linear layer's weight is right at every edge") {
+  Rig rig = Rig::Each();
+  // The sizes leave parts of vectors, strips and blocks over, and the last needs two passes.
+  for (const Dims& sizes :
+       {Dims{1, 9, 41, 209}, Dims{1, 16, 64, 48}, Dims{1, 23, 57, 31}, Dims{1, 57, 530, 59}}) {
+    for (const DType dtype : {DType::kF32, DType::kBF16}) Check(rig, dtype, sizes, 0, 1);
+  }
+}
+
 TEST_CASE("16-bit products are summed in f32") {
   Rig rig = Rig::Each();
   for (const DType dtype : {DType::kBF16, DType::kF16}) {

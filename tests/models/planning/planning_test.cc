@@ -9,6 +9,7 @@
 #include "weft/comm/launch.h"
 #include "weft/dtensor/ops/creation.h"
 #include "weft/dtensor/ops/products.h"
+#include "weft/models/generate.h"
 #include "weft/models/planning/plan.h"
 #include "weft/models/planning/search.h"
 #include "weft/tests/support/expect.h"
@@ -86,6 +87,41 @@ TEST_CASE("a dry generation does what a real one does") {
   job.inference = true;
   job.new_tokens = 3;
   CheckDryEqualsReal(job);
+  job.mesh = DeviceMesh::Parse("pp=2,dp=2,tp=2");
+  job.options.batch = 7;
+  CheckDryEqualsReal(job);
+}
+
+TEST_CASE("the plan of a long generation, which traces a sample, is that of all of it") {
+  const auto* mesh = GENERATE("tp=2", "pp=2,dp=2");
+  CAPTURE(mesh);
+  ModelJob job = {{DeviceMesh::Parse(mesh), {.batch = 160, .sequence = 600}, true, 300},
+                  ModelConfig::Preset("llama3-8b").value()};
+  job.config.blocks = 4;
+  const JobPlan plan = MakePlan(job, H100());
+
+  std::vector<int> traced;
+  for (const RankSummary& rank : plan.ranks) traced.push_back(rank.rank);
+  const Trace all = DryRun({.ranks = job.mesh.size(), .traced = traced}, [&](World& world) {
+    LanguageModel model(job.config);
+    BuildStages(world, job, model, model.Recipe());
+    model.Initialize();
+    const TraceSpan step(world.tracer(), kStepSpan);
+    GenerateBatch(model, job.mesh, std::vector(160, std::vector<int64_t>(600)), {.tokens = 300},
+                  {.rows = 160});
+  });
+  const Forecast times = Predict(all, H100(), kStepSpan);
+  const RankSummary whole = Summarize(all.ranks[0], times.ranks[0], times.seconds, false);
+  const RankSummary& sampled = plan.ranks[0];
+  CHECK(plan.step_seconds == Approx(times.seconds).epsilon(0.02));
+  CHECK(sampled.compute_seconds == Approx(whole.compute_seconds).epsilon(0.02));
+  CHECK(sampled.memory.peak == whole.memory.peak);
+  const auto bytes = [](const RankSummary& rank) {
+    double sum = 0;
+    for (const TrafficTotal& total : rank.traffic) sum += static_cast<double>(total.bytes);
+    return sum;
+  };
+  CHECK(bytes(sampled) == Approx(bytes(whole)).epsilon(0.02));
 }
 
 TEST_CASE("parameter counts are the published ones") {

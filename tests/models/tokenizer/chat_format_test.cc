@@ -180,6 +180,17 @@ TEST_CASE("a token that holds the space before an answer belongs to the assistan
   CHECK(tokenizer.Decode(said) == "<s> the mill</s> is</s>");
 }
 
+TEST_CASE("a generation prompt opens the assistant's turn, of which nothing is said yet") {
+  const Tokenizer tokenizer = Tokenizer::Load(AnswerFile("qwen_form.tokenizer.json"));
+  const Tokenizer::FindFile find_file = Holding({});
+  const ChatFormat format = ChatFormat::ForModel("chatml", find_file);
+  const ChatMessage messages[] = {{"system", "Be brief."}, {"user", "What is a weft?"}};
+  const auto [ids, from_assistant] =
+      format.Encode(tokenizer, messages, ChatFormat::Ending::kGenerationPrompt);
+  CHECK(tokenizer.Decode(ids).ends_with("weft?<|im_end|>\n<|im_start|>assistant\n"));
+  CHECK(from_assistant == std::vector<bool>(ids.size(), false));
+}
+
 TEST_CASE("a model without a template takes a named format, and needs one") {
   const Messages messages = {{"user", " Hi "}};
   CHECK(ChatFormat::ForModel("chatml", nullptr).Render(messages, Ending::kGenerationPrompt) ==

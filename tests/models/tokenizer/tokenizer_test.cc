@@ -124,10 +124,12 @@ TEST_CASE("a tokenizer setting that is not implemented, or is ambiguous, is refu
     const Json files = Json::Object().Set("tokenizer_config.json", Json::Parse(config, "config"));
     ExpectError([&] { LoadBeside(path, files); }, {"tokenizer_config.json", key});
   };
-  refused(kTiny, R"({"tokenizer_class": "LlamaTokenizerFast"})", "tokenizer_class");
   refused(kTiny, R"({"tokenizer_class": "T5Tokenizer"})", "tokenizer_class");
-  refused(FormFile("llama2_form"), R"({"tokenizer_class": "LlamaTokenizer", "legacy": 1})",
-          "legacy");
+  refused(FormFile("llama2_form"),
+          R"({"tokenizer_class": "LlamaTokenizer", "add_prefix_space": false})",
+          "add_prefix_space");
+  refused(FormFile("qwen_form"),
+          R"({"tokenizer_class": "Qwen2Tokenizer", "add_prefix_space": true})", "add_prefix_space");
   refused(kTiny, R"({"auto_map": {"AutoTokenizer": ["a.B", null]}})", "auto_map");
   refused(kTiny, R"({"fast_tokenizer_files": ["tokenizer.4.0.json"]})", "fast_tokenizer_files");
   refused(kTiny, R"({"mask_token": {"content": "<m>", "lstrip": 1}})", "mask_token.lstrip");
@@ -135,6 +137,26 @@ TEST_CASE("a tokenizer setting that is not implemented, or is ambiguous, is refu
   refused(kTiny, R"({"split_special_tokens": "yes"})", "split_special_tokens");
   refused(AnswerFile("llama3_form.tokenizer.json"),
           R"({"tokenizer_class": "GPT2Tokenizer", "add_prefix_space": true})", "add_prefix_space");
+}
+
+TEST_CASE("a continuation is decoded piece by piece") {
+  const std::string path = FormFile("llama2_form");
+  const Tokenizer tokenizer = Tokenizer::Load(path);
+  const std::vector<int64_t> prompt = tokenizer.Encode("The capital of France is");
+  const Ids generated = tokenizer.Encode("Paris", Tokenizer::Special::kWithout);
+  StreamingDecoder decoder(tokenizer);
+  decoder.StartAfter(prompt);  // This keeps the space before the first new word.
+  std::string text;
+  for (const int64_t id : generated) text += decoder.Push(id);
+  text += decoder.Finish();
+  CHECK(text == " Paris");
+}
+
+TEST_CASE("Llama 2's spaces are those of its tokenizer.json, whatever its class") {
+  const Json config = Json::Object().Set("tokenizer_class", "LlamaTokenizer").Set("legacy", false);
+  const std::string path = FormFile("llama2_form"), text = " the<s>end";
+  CHECK(LoadBeside(path, Json::Object().Set("tokenizer_config.json", config)).Encode(text) ==
+        Tokenizer::Load(path).Encode(text));
 }
 
 TEST_CASE("the class GPT2Tokenizer keeps the steps of tokenizer.json") {

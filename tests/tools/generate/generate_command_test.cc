@@ -108,7 +108,12 @@ TEST_CASE("a generation setting that would choose other tokens is named") {
     arguments.insert(arguments.end(), extra.begin(), extra.end());
     return arguments;
   };
-  CheckRefused(with(R"({"repetition_penalty": 1.3})"), "repetition_penalty");
+  CheckRefused(with(R"({"repetition_penalty": 0})"), "repetition_penalty");
+  const std::string plain = Generate(with("{}")).out;
+  const std::string penalized = Generate(with("{}", {"--repetition-penalty", "3"})).out;
+  CHECK(penalized != plain);
+  CHECK(Generate(with(R"({"repetition_penalty": 3})")).out == penalized);
+  CHECK(Generate(with(R"({"repetition_penalty": 3})", {"--repetition-penalty", "1"})).out == plain);
   CheckRefused(with(R"({"suppress_tokens": [3]})"), "suppress_tokens");
   CheckRefused(with(R"({"min_p": 0.1})", {"--temperature", "1"}), "min_p");
   CHECK(Generate(with(R"({"num_beams": 4})", {"--ignore-generation-config"})).status == 0);

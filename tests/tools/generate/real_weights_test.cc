@@ -1,4 +1,5 @@
 #include <absl/base/config.h>
+#include <absl/strings/str_split.h>
 
 #include <catch2/catch_test_macros.hpp>
 
@@ -56,6 +57,23 @@ TEST_CASE("GPT-2 matches transformers and is held once") {
 
 TEST_CASE("SmolLM2 matches transformers and is held once") {
   CheckModel("HuggingFaceTB/SmolLM2-135M-Instruct", "smollm2");
+}
+
+TEST_CASE("SmolLM2 gives each prompt of a file the tokens that transformers gives it alone") {
+  const std::string folder = testing::HubModelOrSkip("HuggingFaceTB/SmolLM2-135M-Instruct");
+  const testing::CommandResult result =
+      testing::RunCommand({"tools/weft", "generate", "--model", folder, "--mesh", "dp=2,tp=2",
+                           "--prompts", "tests/data/prompts/prompts.txt", "--batch", "16",
+                           "--tokens", "12", "--ignore-eos", "--json", "--dtype", "f32"});
+  CAPTURE(result.err);
+  REQUIRE(result.status == 0);
+  const std::vector<std::string> lines = absl::StrSplit(result.out, '\n', absl::SkipEmpty());
+  const Json answers = testing::ModelAnswers("smollm2_batch");
+  REQUIRE(lines.size() == answers["ids"].size());
+  for (size_t i = 0; i < lines.size(); ++i) {
+    const Json printed = Json::Parse(lines[i], "stdout");
+    for (const char* key : {"prompt_ids", "ids"}) CHECK(printed[key] == answers[key][i]);
+  }
 }
 
 }  // namespace

@@ -190,7 +190,7 @@ TEST_CASE("plan refuses bad input with its cause") {
       {"--search --devices 0", "devices"},
       {"--search --devices 2 --mesh tp=2", "--mesh"},
       {"--inference --recompute", "--recompute"},
-      {"--inference --batch 2", "one prompt"},
+      {"--inference --batch 0", "1 to 262144 prompts"},
       {"--html no/such/folder/plan.html", "no/such/folder"},
       {"--html out --trace out", "same file"},
   }));
