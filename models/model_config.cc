@@ -3,6 +3,7 @@
 #include <absl/strings/ascii.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <set>
 #include <utility>
 
@@ -61,6 +62,15 @@ Json WithDefaults(Json json, std::string_view defaults) {
   return json;
 }
 
+// Users turn YaRN on to get a longer context, and leave max_position_embeddings as it was.
+void StretchContext(ModelConfig& config) {
+  const std::optional<ModelConfig::RopeScaling>& scaling = config.rope.scaling;
+  if (!scaling || scaling->kind != ModelConfig::RopeScaling::Kind::kYarn) return;
+  const double stretched = std::min<double>(
+      scaling->factor * static_cast<double>(scaling->original_context), internal::kMaxConfigSize);
+  config.context = std::max(config.context, static_cast<int64_t>(stretched));
+}
+
 std::string ReadWeightsFile(const Json& json) {
   const std::optional<Json> value = json.Find("transformers_weights");
   if (!value) return "";
@@ -108,6 +118,7 @@ ModelConfig ModelConfig::Parse(std::string text, std::string_view source) {
   json = WithDefaults(std::move(json), family->defaults);
   config.vocabulary = internal::ReadSize(json, {"vocab_size"});
   family->read(json, config);
+  StretchContext(config);
   if (config.windows.empty()) RefuseWindows(json);
   RefuseOtherModels(json);
   config.weights_file = ReadWeightsFile(json);

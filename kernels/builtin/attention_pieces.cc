@@ -82,6 +82,8 @@ std::optional<AttentionBand> BandOfBatch(const AttentionArgs& args, const Attent
   // A lone row of an odd length is most likely a prompt, and the next will have another length.
   const bool odd = queries % kSmallestBucket != 0 || keys.size() % kSmallestBucket != 0;
   if (!extras && t.query.size(0) == 1 && odd) return {};
+  // So are causal queries with keys to spare, which are a cache's. Each chunk sees more of them.
+  if (!extras && !backward && args.causal && keys.end < t.key.size(1)) return {};
   const std::optional<AttentionBand> band = FitBand(args, t, mask, 0, 0, queries);
   // A length would move the bottom right corner, and cuDNN takes no bias with that corner.
   if (band && extras && (band->bottom_right || keys.begin > 0)) return {};
@@ -182,8 +184,9 @@ class Cutter {
 bool Continues(const AttentionMask& mask, int64_t row, int64_t query) {
   const QuerySpan a = mask.SpanOf(row, query - 1), b = mask.SpanOf(row, query);
   const auto is_blind = [&](int64_t i) { return mask.VisibleKeys(row, i).size() == 0; };
-  return b.position == a.position + 1 && b.first_key == a.first_key && b.end_key == a.end_key &&
-         is_blind(query) == is_blind(query - 1);
+  // Padding sees no key, and makes one run whatever its positions are.
+  if (is_blind(query) || is_blind(query - 1)) return is_blind(query) && is_blind(query - 1);
+  return b.position == a.position + 1 && b.first_key == a.first_key && b.end_key == a.end_key;
 }
 
 }  // namespace

@@ -68,6 +68,7 @@ class Lister {
   std::vector<Candidate> OnMesh(const DeviceMesh& mesh) const {
     ModelJob job = space_.base;
     job.mesh = mesh;
+    if (job.inference && job.BlockPasses() > kMaxBlockPasses) return {};
     if (job.inference) return {{job, {}}};
     // It moves the same bytes and keeps fewer.
     const int tp = job.SizeOf(AxisRole::kTensor);

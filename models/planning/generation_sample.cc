@@ -12,22 +12,26 @@ namespace {
 
 using kernels::CeilDiv;
 
-// About this many chunks of prompts are traced, and at most this many steps of each group.
-constexpr int64_t kTracedChunks = 64, kTracedSteps = 32;
-constexpr std::string_view kTokenSpan = "token";
+constexpr int64_t kSteadyChunks = 16;
+// A group takes steps only if it has a prompt. If whole ones would make more than this many chunks,
+// the last groups get one token each, whose time hardly counts beside so much.
+constexpr int64_t kChunksForGroups = 256;
+// Each group takes this many steps, or fewer if there are many groups.
+constexpr int64_t kMostSteps = 32, kLeastSteps = 8, kStepsOfAllGroups = 128;
+constexpr std::string_view kSteadySpan = "more prompts", kLastSpan = "last prompts";
 
-// When every prompt has had its first token.
-double PromptsEnd(const Trace& trace, const Forecast& forecast) {
-  double end = 0;
+// When all ranks have begun a span of this name, or the end of the forecast if they never do.
+double StartOf(std::string_view span, const Trace& trace, const Forecast& forecast) {
+  double start = 0;
   for (size_t rank = 0; rank < trace.ranks.size(); ++rank) {
     const Tracer& tracer = trace.ranks[rank];
     const auto first = std::ranges::find_if(tracer.events(), [&](const TraceEvent& event) {
-      return event.kind == TraceEvent::Kind::kBegin && tracer.text(event.name) == kTokenSpan;
+      return event.kind == TraceEvent::Kind::kBegin && tracer.text(event.name) == span;
     });
     if (first == tracer.events().end()) return forecast.seconds;
-    end = std::max(end, forecast.ranks[rank].events[first - tracer.events().begin()].start);
+    start = std::max(start, forecast.ranks[rank].events[first - tracer.events().begin()].start);
   }
-  return end;
+  return start;
 }
 
 }  // namespace
@@ -37,52 +41,69 @@ GenerationSample::GenerationSample(const ModelJob& job)
       layout_(job.options.batch, job.options.batch == 1 ? 1 : job.RowRanks(),
               job.SizeOf(AxisRole::kPipeline)),
       chunks_(CeilDiv(job.options.sequence, GenerateOptions().chunk)),
-      rows_in_chunk_(std::max<int64_t>(GenerateOptions().chunk / job.options.sequence, 1)),
-      // Every group needs a prompt, or it would take no steps.
-      rows_read_(std::min(layout_.each, layout_.groups * rows_in_chunk_ *
-                                            CeilDiv(kTracedChunks, layout_.groups * chunks_))),
-      steps_(std::clamp<int64_t>(job.new_tokens - 1, 0, kTracedSteps)) {}
+      rows_in_wave_(std::max<int64_t>(GenerateOptions().chunk / job.options.sequence, 1)),
+      steady_waves_(CeilDiv(kSteadyChunks, chunks_)) {
+  const int64_t groups = layout_.groups;
+  int64_t waves =
+      1 + steady_waves_ + CeilDiv<int64_t>(job.SizeOf(AxisRole::kPipeline) - 1, chunks_);
+  // Prompts go to the groups in turn, so a wave's rows are neighbours only if all get as many.
+  if (chunks_ == 1 || groups * chunks_ <= kChunksForGroups) waves = CeilDiv(waves, groups) * groups;
+  rows_read_ = std::min(layout_.each, waves * rows_in_wave_);
+  steps_ = std::clamp<int64_t>(job.new_tokens - 1, 0,
+                               std::clamp(kStepsOfAllGroups / groups, kLeastSteps, kMostSteps));
+}
 
 int64_t GenerationSample::Passes() const {
-  return CeilDiv(rows_read_, rows_in_chunk_) * chunks_ + layout_.groups * steps_;
+  return CeilDiv(rows_read_, rows_in_wave_) * chunks_ + layout_.groups * steps_;
 }
 
-double GenerationSample::PromptWeight() const {
-  return static_cast<double>(layout_.each) / static_cast<double>(rows_read_);
-}
-
-double GenerationSample::TokenWeight() const {
-  return steps_ == 0 ? 1 : static_cast<double>(job_.new_tokens - 1) / static_cast<double>(steps_);
+double GenerationSample::WeightOf(std::string_view span) const {
+  if (span == kSteadySpan) {
+    return 1 + static_cast<double>(layout_.each - rows_read_) /
+                   static_cast<double>(steady_waves_ * rows_in_wave_);
+  }
+  if (span != kTokenSpan || steps_ == 0) return 1;
+  return static_cast<double>(job_.new_tokens - 1) / static_cast<double>(steps_);
 }
 
 void GenerationSample::Run(LanguageModel& model) const {
   const int64_t length = job_.options.sequence;
   const std::vector<int64_t> prompt(length);
-  const Prompts prompts(std::min(job_.options.batch, rows_read_ * layout_.shards), prompt);
+  const bool sampled = rows_read_ < layout_.each;
+  Prompts prompts(sampled ? rows_read_ * layout_.shards : job_.options.batch, prompt);
+  if (rows_read_ < layout_.groups) {
+    prompts.resize(layout_.groups * layout_.shards, std::span(prompt).first(1));
+  }
   KeyValueCache cache(PositionsNeeded(length, job_.new_tokens), layout_.rows());
 
   Tracer* const tracer = model.children().front()->world().tracer();
   std::optional<TraceSpan> span(std::in_place, tracer, "prompt");
   std::vector<int64_t> made(prompts.size());
-  // The span changes when all prompts have had one more token.
-  std::vector<int64_t> prompts_with(steps_);
+  std::vector<int64_t> prompts_with(steps_ + 1);  // By the number of a token.
+  const int64_t wave = rows_in_wave_ * layout_.shards;
   const auto on_token = [&](const NewToken& token) {
-    const int64_t step = made[token.prompt]++;
+    const int64_t step = made[token.prompt]++, count = ++prompts_with[step];
+    if (sampled && step == 0 && count == wave) span.emplace(tracer, kSteadySpan);
+    if (sampled && step == 0 && count == wave * (1 + steady_waves_))
+      span.emplace(tracer, kLastSpan);
     if (step == steps_) return;
     // The next step is the middle one of those that it stands for.
     cache.SetLength(token.row, length + (2 * step + 1) * (job_.new_tokens - 1) / (2 * steps_));
-    if (++prompts_with[step] == std::ssize(prompts)) span.emplace(tracer, kTokenSpan);
+    if (count == std::ssize(prompts)) span.emplace(tracer, kTokenSpan);
   };
   RunGeneration(model, job_.mesh, prompts, {.tokens = steps_ + 1},
                 {.cache = &cache, .on_token = on_token});
 }
 
 void GenerationSample::Stretch(const Trace& trace, Forecast& forecast) const {
-  const double prompt_weight = PromptWeight(), token_weight = TokenWeight();
-  if (prompt_weight == 1 && token_weight == 1) return;
-  const double turn = PromptsEnd(trace, forecast);
+  const double more_prompts = WeightOf(kSteadySpan) - 1, more_tokens = WeightOf(kTokenSpan) - 1;
+  if (more_prompts == 0 && more_tokens == 0) return;
+  const double steady = StartOf(kSteadySpan, trace, forecast),
+               last = StartOf(kLastSpan, trace, forecast),
+               tokens = StartOf(kTokenSpan, trace, forecast);
   const auto stretched = [&](double time) {
-    return prompt_weight * std::min(time, turn) + token_weight * std::max(time - turn, 0.0);
+    return time + more_prompts * (std::clamp(time, steady, last) - steady) +
+           more_tokens * std::max(time - tokens, 0.0);
   };
   forecast.seconds = stretched(forecast.seconds);
   for (size_t i = 0; i < trace.ranks.size(); ++i) {

@@ -37,7 +37,8 @@ std::vector<PlacedParameter> RunGenerationJob(World& world, const ModelJob& job)
 }  // namespace
 
 int64_t ModelJob::BlockPasses() const {
-  return config.blocks * (inference ? GenerationSample(*this).Passes() : Microbatches());
+  return inference ? config.blocks * GenerationSample(*this).Passes() / 4
+                   : config.blocks * Microbatches();
 }
 
 int64_t ModelJob::LocalRows() const {
@@ -60,10 +61,12 @@ void CheckJob(const ModelJob& job) {
     Trainer::Check(job.mesh, job.config, options);
   }
   if (job.BlockPasses() > kMaxBlockPasses) {
-    Fail("a plan for {} blocks has at most {} {}, not {}", job.config.blocks,
-         kMaxBlockPasses / job.config.blocks,
-         job.inference ? "chunks of prompts and decoding steps" : "microbatches",
-         job.BlockPasses() / job.config.blocks);
+    if (job.inference) {
+      Fail("prompts of {} tokens through {} blocks are too much to plan: give a smaller --seq",
+           options.sequence, job.config.blocks);
+    }
+    Fail("a plan for {} blocks has at most {} microbatches, not {}", job.config.blocks,
+         kMaxBlockPasses / job.config.blocks, job.Microbatches());
   }
   if (const int pp = job.SizeOf(AxisRole::kPipeline); job.mesh.size() > kMaxStageRanks / pp) {
     Fail("a plan with pp={} has at most {} ranks, not {}: the limit on pp times the ranks is {}",

@@ -12,8 +12,8 @@
 
 namespace weft::internal {
 
-// A trace grows with blocks times passes, where a pass is a microbatch, a chunk of prompts or a
-// decoding step.
+// A trace grows with blocks times passes. A pass is a microbatch; a chunk of prompts or a decoding
+// step counts as a quarter of one.
 inline constexpr int64_t kMaxBlockPasses = 1 << 16;
 // The size of pp times the number of ranks: each traced rank holds the meshes of all stages.
 inline constexpr int64_t kMaxStageRanks = 1 << 24;

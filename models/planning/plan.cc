@@ -74,7 +74,11 @@ double JobPlan::Bubble() const {
 
 double JobPlan::PromptSeconds() const {
   double seconds = 0;
-  for (const RankSummary& rank : ranks) seconds = std::max(seconds, rank.phases.front().end);
+  for (const RankSummary& rank : ranks) {
+    for (const Phase& phase : rank.phases) {
+      if (phase.name != GenerationSample::kTokenSpan) seconds = std::max(seconds, phase.end);
+    }
+  }
   return seconds;
 }
 
@@ -100,7 +104,7 @@ JobPlan MakePlan(const ModelJob& job, const Cluster& cluster,
   if (job.inference) {
     const GenerationSample sample(job);
     sample.Stretch(trace, forecast);
-    weights = {sample.PromptWeight(), sample.TokenWeight()};
+    weights = [sample](std::string_view phase) { return sample.WeightOf(phase); };
   }
 
   for (size_t i = 0; i < trace.ranks.size(); ++i) {

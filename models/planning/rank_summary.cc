@@ -16,7 +16,7 @@ constexpr size_t kCurvePoints = 480;
 
 class Summarizer {
  public:
-  Summarizer(const Tracer& tracer, double step_seconds, PhaseWeights weights)
+  Summarizer(const Tracer& tracer, double step_seconds, const PhaseWeights& weights)
       : tracer_(tracer), step_seconds_(step_seconds), weights_(weights) {}
 
   void Add(const TraceEvent& event, Forecast::Interval time) {
@@ -85,6 +85,7 @@ class Summarizer {
     } else if (InStep() && open_.size() == 1) {
       summary_.phases.push_back(
           {.name = std::string(name), .start = time, .bytes_before = event.bytes});
+      if (weights_) weight_ = weights_(name);
     }
     open_.push_back(event.name);
     NoteLive(event.bytes, time);
@@ -117,16 +118,16 @@ class Summarizer {
 
   // The times have been stretched already.
   void AddTo(Sums& sums, const TraceEvent& event, Forecast::Interval time) const {
-    const double weight = summary_.phases.size() <= 1 ? weights_.first : weights_.later;
-    sums.count += weight;
-    sums.bytes += weight * static_cast<double>(event.bytes);
-    sums.flops += weight * static_cast<double>(event.flops);
+    sums.count += weight_;
+    sums.bytes += weight_ * static_cast<double>(event.bytes);
+    sums.flops += weight_ * static_cast<double>(event.flops);
     sums.seconds += time.end - time.start;
   }
 
   const Tracer& tracer_;
   double step_seconds_;
-  PhaseWeights weights_;
+  const PhaseWeights& weights_;
+  double weight_ = 1;  // That of the present phase.
   RankSummary summary_;
   std::vector<int> open_;  // The names of spans.
   bool in_step_ = false;
@@ -139,7 +140,7 @@ class Summarizer {
 }  // namespace
 
 RankSummary Summarize(const Tracer& tracer, const Forecast::Rank& times, double step_seconds,
-                      bool has_gradients, PhaseWeights weights) {
+                      bool has_gradients, const PhaseWeights& weights) {
   Summarizer summarizer(tracer, step_seconds, weights);
   for (size_t i = 0; i < times.events.size(); ++i) {
     summarizer.Add(tracer.events()[i], times.events[i]);

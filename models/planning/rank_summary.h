@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "weft/trace/forecast.h"
@@ -53,12 +55,10 @@ struct RankSummary {
   std::vector<int64_t> memory_curve;  // The most that is live in each equal slice of the step.
 };
 
-// How many times a collective or a kernel counts, in the step's first phase and in the later ones.
-struct PhaseWeights {
-  double first = 1, later = 1;
-};
+// How many times the collectives and kernels in a phase of this name count. By default it is once.
+using PhaseWeights = std::function<double(std::string_view phase)>;
 
 RankSummary Summarize(const Tracer& tracer, const Forecast::Rank& times, double step_seconds,
-                      bool has_gradients, PhaseWeights weights = {});
+                      bool has_gradients, const PhaseWeights& weights = nullptr);
 
 }  // namespace weft::internal

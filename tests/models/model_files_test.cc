@@ -80,6 +80,11 @@ TEST_CASE("an option that is not implemented, or makes no sense, is refused by n
   }
 }
 
+TEST_CASE("YaRN lengthens the context without a change to max_position_embeddings") {
+  const char* yarn = R"({"type": "yarn", "factor": 4, "original_max_position_embeddings": 128})";
+  CHECK(ParseWith("tiny_qwen2", "rope_scaling", yarn).context == 512);
+}
+
 TEST_CASE("an old config, with a byte order mark and CRLF, reads like a new one") {
   const ModelConfig config = ModelConfig::Parse(
       "\xEF\xBB\xBF"

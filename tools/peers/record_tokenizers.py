@@ -415,7 +415,7 @@ def published_settings(
         ("llama2_form", "mistral", LLAMA),
         ("mistral_form", "mistral", LLAMA),
         ("gemma_form", "gemma3_text", GEMMA),
-        ("stripping_form", "llama", LLAMA),
+        ("stripping_form", "llama", FAST),
     ]
     return [(name, kind, config | listed(name), {}) for name, kind, config in models_and_classes]
 

@@ -252,6 +252,14 @@ TEST_CASE("every kind of mask runs in cuDNN") {
   }
 }
 
+TEST_CASE("prompts with much padding in front run in cuDNN") {
+  Rig rig = Rig::Each();
+  Case c = {2, 40, 64, 1, 2, 8};
+  c.positions = Tabulate(80, [](int64_t i) { return i < 40 ? i + 9 : i < 70 ? -1 : i - 70; });
+  Check(rig, c, DType::kBF16, /*for_library=*/true);
+  if (rig.emulated() != nullptr) CHECK(rig.emulated()->attention_calls() >= 2);
+}
+
 TEST_CASE("decoding merges the parts of its keys, for each row's own position") {
   Rig rig = Rig::Each();
   for (const DType dtype : {DType::kF32, DType::kBF16}) {

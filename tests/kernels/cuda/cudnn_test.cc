@@ -94,6 +94,21 @@ TEST_CASE("cuDNN has an engine for each kind at other sizes") {
   }
 }
 
+TEST_CASE("the chunks of a long prompt need few shapes") {
+  const std::shared_ptr<Device> meta = MakeMetaDevice();
+  const Tensor query = Tensor::Empty(*meta, {1, 512, 8, 4, 128}, DType::kBF16);
+  const Tensor cache = Tensor::Empty(*meta, {1, 32768 + 20, 8, 128}, DType::kBF16);
+  std::set<FusedAttentionShape> shapes;
+  for (int64_t first = 0; first < 32768; first += 512) {
+    for (const attention::Piece& piece : attention::CutIntoPieces(
+             {.first_query = first}, {query, cache, cache, query}, {}, /*backward=*/false)) {
+      shapes.insert(piece.shape);
+    }
+  }
+  // There is one for each power of two from 512 to 32,768 keys.
+  CHECK(shapes.size() == 7);
+}
+
 TEST_CASE("the repeatable backward pass keeps its workspace near the cap") {
   const LibraryUse use = {
       .call = LibraryUse::Call::kAttentionGrad, .dtype = DType::kBF16, .causal = true};

@@ -93,9 +93,14 @@ TEST_CASE("a dry generation does what a real one does") {
 }
 
 TEST_CASE("the plan of a long generation, which traces a sample, is that of all of it") {
-  const auto* mesh = GENERATE("tp=2", "pp=2,dp=2");
-  CAPTURE(mesh);
-  ModelJob job = {{DeviceMesh::Parse(mesh), {.batch = 160, .sequence = 600}, true, 300},
+  // In the last case, the prompts are so long that two groups get a short one in the sample.
+  const auto [mesh, batch, length, tokens] =
+      GENERATE(table<const char*, int64_t, int64_t, int64_t>({{"tp=2", 160, 600, 300},
+                                                              {"pp=2,dp=2", 160, 600, 300},
+                                                              {"pp=5", 1500, 100, 2},
+                                                              {"pp=5", 7, 30000, 40}}));
+  CAPTURE(mesh, batch);
+  ModelJob job = {{DeviceMesh::Parse(mesh), {.batch = batch, .sequence = length}, true, tokens},
                   ModelConfig::Preset("llama3-8b").value()};
   job.config.blocks = 4;
   const JobPlan plan = MakePlan(job, H100());
@@ -107,8 +112,9 @@ TEST_CASE("the plan of a long generation, which traces a sample, is that of all 
     BuildStages(world, job, model, model.Recipe());
     model.Initialize();
     const TraceSpan step(world.tracer(), kStepSpan);
-    GenerateBatch(model, job.mesh, std::vector(160, std::vector<int64_t>(600)), {.tokens = 300},
-                  {.rows = 160});
+    GenerateBatch(model, job.mesh,
+                  std::vector(job.options.batch, std::vector<int64_t>(job.options.sequence)),
+                  {.tokens = job.new_tokens}, {.rows = job.options.batch});
   });
   const Forecast times = Predict(all, H100(), kStepSpan);
   const RankSummary whole = Summarize(all.ranks[0], times.ranks[0], times.seconds, false);
