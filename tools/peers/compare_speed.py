@@ -88,14 +88,14 @@ class Weft:
         )
         return prefill / 1e3, decode / 1e3
 
-    def batch_step(self, mesh: str, rows: int, *flags: str) -> float:
-        """Seconds for a decoding step of so many prompts: the best of three runs."""
+    def batch_step(self, mesh: str, rows: int, threads: int) -> float:
+        """Seconds for a decoding step of so many prompts on CPUs: the best of three runs."""
         with tempfile.NamedTemporaryFile("w") as prompts:
             prompts.write((" the" * BATCH_PROMPT_TOKENS + "\n") * rows)
             prompts.flush()
             command = [self.tools / "weft", "generate", "--model", BATCH_MODEL, "--mesh", mesh]
             command += ["--prompts", prompts.name, "--batch", str(rows), "--tokens", TOKENS]
-            command += ["--ignore-eos", *self.flags, *flags]
+            command += ["--ignore-eos", "--device", "cpu", "--threads", threads, "--json"]
             runs = [json.loads(output(*command).splitlines()[-1]) for _ in range(3)]
         return min(run["decode_ms_per_token"] for run in runs) / 1e3
 
@@ -203,19 +203,16 @@ def cpu_model_rows(weft: Weft, torch: dict[str, float], products: float) -> list
 
 def batch_rows(weft: Weft) -> list[Row]:
     torch = peer("transformers_timing.py", BATCH_MODEL, 16, BATCH_PROMPT_TOKENS, TOKENS)["step"]
-    rows = []
-    for name, mesh, threads in (
-        ("2 threads", "tp=1", "2"),
-        ("dp=2", "dp=2", "1"),
-        ("pp=2", "pp=2", "1"),
-    ):
-        work = f"SmolLM2 step of 16 prompts, {name}"
-        step = weft.batch_step(mesh, 16, "--threads", threads)
-        if mesh == "tp=1":
-            alone = weft.batch_step(mesh, 1, "--threads", threads)
-            rows.append(Row(work, step, "16 steps of one prompt", 16 * alone, 5))
-        rows.append(Row(work, step, "PyTorch, one process", torch, 3 if mesh == "tp=1" else None))
-    return rows
+    step, alone = (weft.batch_step("tp=1", rows, threads=2) for rows in (16, 1))
+    work, beside = "SmolLM2 step of 16 prompts", "PyTorch, one process"
+    return [
+        Row(work, step, "16 steps of one prompt", 16 * alone, 5),
+        Row(work, step, beside, torch, 3),
+        *(
+            Row(f"{work}, {mesh}", weft.batch_step(mesh, 16, threads=1), beside, torch)
+            for mesh in ("tp=2", "dp=2", "pp=2")
+        ),
+    ]
 
 
 def gpu_kernel_rows(weft: Weft) -> list[Row]:
