@@ -106,7 +106,7 @@ struct TemplateEntry {
   ChatLayout (*layout)(const TemplateTokens&);
 };
 
-// tools/peers/record_tokenizers.py records what transformers makes of each.
+// tools/peers/record_chats.py records what transformers makes of each.
 constexpr TemplateEntry kKnownTemplates[] = {
     // ChatML alone.
     {"153280e3ff55d19da1398bdb3914ee2a51b80429bfaedde11d7d216c39db80f3", "chatml", ChatMl},

@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
+#include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 
 #include <optional>
@@ -63,7 +64,9 @@ std::vector<Prompt> ReadPrompts(const std::string& path, const Tokenizer& tokeni
       read(line, prompts.emplace_back(Prompt{number}));
       check(prompts.back().ids);
     } catch (const Error& error) {
-      throw Error(error.kind(), fmt::format("{}, line {}: {}", path, number, error.what()));
+      // The parser sees one line at a time, and would call each of them line 1.
+      const std::string cause = absl::StrReplaceAll(error.what(), {{"its JSON: line 1, ", ""}});
+      throw Error(error.kind(), fmt::format("{}, line {}: {}", path, number, cause));
     }
   }
   if (prompts.empty()) Fail("{} has no prompts", path);

@@ -230,8 +230,12 @@ def record_prompts(
 ) -> list[list[int]]:
     """The greedy tokens that each prompt gets alone."""
     model: Any = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32).eval()
-    settings = {"do_sample": False, "max_new_tokens": tokens, "eos_token_id": None}
-    settings["repetition_penalty"] = penalty
+    settings = {
+        "do_sample": False,
+        "max_new_tokens": tokens,
+        "eos_token_id": None,
+        "repetition_penalty": penalty,
+    }
     rows = (torch.tensor([prompt]) for prompt in prompts)
     return [
         model.generate(row, attention_mask=torch.ones_like(row), **settings)[0, -tokens:].tolist()

@@ -6,16 +6,11 @@ For a wider comparison, write many random cases elsewhere and point the test the
 
     record_tokenizers.py --random 5000 --sweep --out /tmp/answers
     tools/bazel test //tests/models/tokenizer:all --test_env=WEFT_TOKENIZER_ANSWERS=/tmp/answers
-
-The answers for chat templates are rewritten only with --templates, which names the folder
-trl/chat_templates of TRL 1.21's wheel. It holds the templates of many models.
 """
 
 import argparse
-import hashlib
 import json
 import random
-import re
 import shutil
 import tempfile
 import unicodedata
@@ -23,7 +18,6 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import hf_hub_download
-from jinja2 import TemplateError
 from tokenizers import (
     AddedToken,
     Regex,
@@ -140,21 +134,6 @@ SETTINGS += [
     ("qwen_form", "qwen2", {"pad_token": STRIPPING | {"__type": "AddedToken"}}, {}),
     ("llama3_form", "qwen3", FAST, {}),
 ]
-
-# Names in TRL's folder, with the small tokenizer that stands in for the model's.
-CHATML = ["smollm2", "qwen2", "qwen2_base", "qwen2_5", "qwen2_5_v2", "qwen2_5_base", "qwen3"]
-CHATML += ["qwen3_v2", "qwen3_instruct_2507", "qwen3_instruct_2507_v2", "qwen3_thinking_2507"]
-TEMPLATES = dict.fromkeys(CHATML, "qwen_form")
-TEMPLATES |= {"gemma": "gemma_form", "gemma3": "gemma_form"}
-TEMPLATES |= dict.fromkeys(["llama3", "mistral", "mistral_7b_v0_3"], "mistral_form")
-CHATS = [
-    [("user", "Why?")],
-    [("system", " Be brief. "), ("user", "\x1c Why?\n"), ("assistant", "\n So. "), ("user", "é")],
-    [("system", ""), ("user", ""), ("assistant", "<think>\nHm.\n</think>\n\nYes")],
-    [("user", "a"), ("assistant", "x</think>\nb"), ("user", "c"), ("assistant", "\nd")],
-    [("user", "a"), ("user", "b"), ("system", "c"), ("assistant", "d"), ("assistant", "")],
-]
-CHAT_FRAGMENTS = ["<think>", "</think>", "\n", " ", "the", "<tool_response>", "</tool_response>"]
 
 
 def train(words: pre.PreTokenizer, size: int) -> Tokenizer:
@@ -427,65 +406,11 @@ def settings_answers(loaded: Any, texts: list[str]) -> list[dict[str, Any]]:
     ]
 
 
-def random_chat(rng: random.Random) -> list[tuple[str, str]]:
-    roles = (["user", "assistant"] * 3)[: rng.randrange(1, 7)]
-    if rng.random() < 0.2:
-        rng.shuffle(roles)
-    roles = ["system"] * rng.randrange(2) + roles
-    return [(role, "".join(rng.choices(CHAT_FRAGMENTS, k=rng.randrange(6)))) for role in roles]
-
-
-def chat_answers(
-    loaded: Any, chats: list[list[tuple[str, str]]], marked: str | None = None
-) -> list[dict[str, Any]]:
-    """`marked` is the same template with the assistant's parts marked, which gives their mask."""
-    cases = []
-    for chat in chats:
-        messages = [{"role": role, "content": content} for role, content in chat]
-        prompt = chat[-1][0] != "assistant"
-        case: dict[str, Any] = {"messages": messages, "generation_prompt": prompt}
-        try:
-            case["ids"] = loaded.apply_chat_template(
-                messages, add_generation_prompt=prompt
-            ).input_ids
-        except TemplateError:
-            case["refused"] = True
-        if marked and not prompt:
-            case["from_assistant"] = loaded.apply_chat_template(
-                messages, chat_template=marked, return_assistant_tokens_mask=True
-            ).assistant_masks
-        cases.append(case)
-    return cases
-
-
-def template_answers(
-    folder: Path, files: dict[str, Path | str], chats: list[list[tuple[str, str]]]
-) -> list[dict[str, Any]]:
-    """The templates are other people's work, so only their signatures are recorded."""
-    lines = []
-    for name, form in TEMPLATES.items():
-        text = (folder / f"{name}.jinja").read_text()
-        tokens = ("<bos>", "<eos>") if form == "gemma_form" else ("<s>", "</s>")
-        config = FAST | {"bos_token": tokens[0], "eos_token": tokens[1]}
-        loaded = auto_tokenizer(files[form], {"tokenizer_config.json": config})
-        loaded.chat_template = text
-        opening = loaded.apply_chat_template([{"role": "user", "content": ""}], tokenize=False)
-        system = re.match(r"<\|im_start\|>system\n(.+?)<\|im_end\|>", opening)
-        masked = text.replace(system[1], "\0") if system else text
-        line: dict[str, Any] = {"name": name, "tokenizer": form, "config": config}
-        line["hash"] = hashlib.sha256(masked.removesuffix("\n").encode()).hexdigest()
-        marked = (folder / f"{name}_training.jinja").read_text() if name == "qwen2_5" else None
-        cases = chat_answers(loaded, chats, marked)
-        lines.append(line | {"default_system": system and system[1], "cases": cases})
-    return lines
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--random", type=int, default=20, help="random texts per tokenizer")
     parser.add_argument("--sweep", action="store_true", help="add every character")
     parser.add_argument("--out", type=Path, default=ROOT / "tests/models/tokenizer/answers")
-    parser.add_argument("--templates", type=Path, help="TRL's folder of chat templates")
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
 
@@ -521,13 +446,6 @@ def main() -> None:
         cases = settings_answers(loaded, SETTINGS_TEXTS + more * name.endswith("_form"))
         lines.append({"tokenizer": name, "files": beside, "cases": cases})
     write("settings", lines)
-
-    if options.templates:
-        chats = CHATS + [random_chat(rng) for _ in range(options.random // 20)]
-        write("chat_templates", template_answers(options.templates, files, chats))
-        marked = (options.templates / "smollm2_training.jinja").read_text()
-        smollm2 = AutoTokenizer.from_pretrained(HUB_MODELS["smollm2"])
-        write("smollm2_chats", chat_answers(smollm2, chats, marked))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@
 
 #include "weft/io/json.h"
 
-// The files that tools/peers/record_tokenizers.py writes.
+// The files that tools/peers/record_tokenizers.py and record_chats.py write.
 namespace weft::testing {
 
 std::string AnswerFile(std::string_view name);
