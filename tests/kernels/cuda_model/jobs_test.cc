@@ -138,6 +138,28 @@ TEST_CASE("taking out the waits of either stream spoils the answer") {
   CHECK(!right);
 }
 
+TEST_CASE("each group of a batch replays its own graph, also after its rows change hands") {
+  const auto tokens = [](const auto& launch, const DeviceMesh& mesh) {
+    std::vector<std::vector<int64_t>> prompts, ids;
+    for (int64_t i = 0; i < 11; ++i) prompts.emplace_back(1 + i * 5 % 7, 3 * i);
+    launch({.ranks = mesh.size()}, [&](World& world) {
+      LanguageModel llama(ModelConfig::Parse(kLlama));
+      BuildStages(world, {.mesh = mesh, .inference = true}, llama, llama.Recipe());
+      llama.Initialize();
+      for (const Completion& one :
+           GenerateBatch(llama, mesh, prompts, {.tokens = 5}, {.rows = 6})) {
+        if (world.rank() == 0) ids.push_back(one.ids);
+      }
+    });
+    return ids;
+  };
+  const auto expected = tokens(Launch, {{"dp", 1}});
+  const CudaModel model({.gpus = 8, .seed = 3});
+  CHECK(tokens(LaunchOnCudaModel, {{"pp", 2}, {"dp", 2}, {"tp", 2}}) == expected);
+  CHECK(CudaModel::counts().captures == 8 * 2);
+  CHECK(CudaModel::live_bytes() == 0);
+}
+
 TEST_CASE("a rank that fails while the others replay their graphs ends them all") {
   const CudaModel model({.gpus = 2});
   const DeviceMesh mesh = {{"tp", 2}};
