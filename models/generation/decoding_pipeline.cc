@@ -109,9 +109,8 @@ DTensor DecodingPipeline::Forward(int stage, const DTensor& input) {
 
   Step& step = steps_[{stage, *pass.group}];
   Overwrite(step.input, input);
-  Overwrite(step.arguments.positions, arguments.positions.defined()
-                                          ? arguments.positions
-                                          : pass.places.Positions(world_, ids));
+  if (!arguments.positions.defined()) arguments.positions = pass.places.Positions(world_, ids);
+  Overwrite(step.arguments.positions, arguments.positions);
   arguments.positions = step.arguments.positions;
   step.arguments = std::move(arguments);
   if (!step.run) {

@@ -16,12 +16,6 @@ namespace {
 
 using FindFile = Tokenizer::FindFile;
 
-std::optional<Json> FindJsonIn(const FindFile& files, const std::string& name) {
-  std::optional<std::string> text = files ? files(name) : std::nullopt;
-  if (!text) return std::nullopt;
-  return Json::Parse(*std::move(text), name);
-}
-
 // The variables that transformers gives a template.
 struct TemplateTokens {
   std::string bos() const { return Required(bos_token, "bos_token"); }
@@ -187,8 +181,7 @@ std::optional<KnownChatTemplate> RecognizeChatTemplate(const ChatTemplateSignatu
                                                        const FindFile& files) {
   const auto* entry = std::ranges::find(kKnownTemplates, signature.hash, &TemplateEntry::hash);
   if (entry == std::end(kKnownTemplates)) return std::nullopt;
-  const TokenizerSettings settings(
-      Json::Object(), [&](const std::string& name) { return FindJsonIn(files, name); });
+  const TokenizerSettings settings(Json::Object(), files);
   KnownChatTemplate known = {entry->name, entry->layout({settings.bos_token, settings.eos_token})};
   known.layout.default_system = signature.default_system;
   return known;

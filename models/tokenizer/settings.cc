@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "weft/io/utf8.h"
 #include "weft/models/tokenizer/options.h"
@@ -101,7 +102,17 @@ TokenSetting TokenSetting::Read(const Json& token, bool special) {
           token["content"]};
 }
 
-TokenizerSettings::TokenizerSettings(const Json& file, const FindJson& find) {
+std::optional<Json> FindJsonIn(const Tokenizer::FindFile& files, const std::string& name,
+                               std::string_view source) {
+  std::optional<std::string> text = files ? files(name) : std::nullopt;
+  if (!text) return std::nullopt;
+  return Json::Parse(*std::move(text),
+                     std::filesystem::path(source).replace_filename(name).string());
+}
+
+TokenizerSettings::TokenizerSettings(const Json& file, const Tokenizer::FindFile& files,
+                                     std::string_view source) {
+  const auto find = [&](const std::string& name) { return FindJsonIn(files, name, source); };
   const std::optional<Json> found = find("tokenizer_config.json");
   const Json config = found.value_or(Json::Object());
   const TokenizerClass kind =

@@ -1,13 +1,14 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "weft/io/json.h"
+#include "weft/models/tokenizer/tokenizer.h"
 
 namespace weft::internal {
 
@@ -29,14 +30,17 @@ struct TokenSetting {
   Json origin;  // For messages.
 };
 
+// Parses one of a model's files, if it has it. `files` may be null. Messages place the file in the
+// folder of `source`.
+std::optional<Json> FindJsonIn(const Tokenizer::FindFile& files, const std::string& name,
+                               std::string_view source = "");
+
 // What the files beside a tokenizer.json add to it, by the rules of transformers 5.
 struct TokenizerSettings {
-  // The file of that name, if the model has it.
-  using FindJson = std::function<std::optional<Json>(const std::string& name)>;
-
   // `file` is the tokenizer.json. A setting that would change ids or text and that weft does not
   // implement is refused by name.
-  TokenizerSettings(const Json& file, const FindJson& find);
+  TokenizerSettings(const Json& file, const Tokenizer::FindFile& files,
+                    std::string_view source = "");
 
   // Set if it replaces the file's, as with the class GPT2Tokenizer.
   std::optional<Json> add_prefix_space;

@@ -134,13 +134,8 @@ Tokenizer Tokenizer::Load(const std::string& path) {
 Tokenizer Tokenizer::FromJson(std::string json, std::string_view source, const FindFile& beside) {
   const Json file = Json::Parse(std::move(json), source);
   CheckIsBpe(file);
-  const auto find = [&](const std::string& name) -> std::optional<Json> {
-    std::optional<std::string> text = beside ? beside(name) : std::nullopt;
-    if (!text) return std::nullopt;
-    return Json::Parse(*std::move(text),
-                       std::filesystem::path(source).replace_filename(name).string());
-  };
-  return Tokenizer(std::make_shared<const Parts>(file, internal::TokenizerSettings(file, find)));
+  return Tokenizer(
+      std::make_shared<const Parts>(file, internal::TokenizerSettings(file, beside, source)));
 }
 
 std::vector<int64_t> Tokenizer::Encode(std::string_view text, Special special) const {

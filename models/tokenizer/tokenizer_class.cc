@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <initializer_list>
 
+#include "weft/models/tokenizer/metaspace.h"
 #include "weft/models/tokenizer/options.h"
 
 namespace weft::internal {
@@ -40,9 +41,8 @@ TokenizerClass ClassNamed(const Json& name) {
 bool AddsPrefixSpace(const Json& file) {
   const auto adds = [](const Json& step) {
     const auto type = step.Get<std::string>("type");
-    if (type != "ByteLevel" && type != "Metaspace") return type == "Prepend";
-    return step.Get<bool>("add_prefix_space", true) &&
-           step.Get<std::string>("prepend_scheme", "") != "never";
+    if (type == "Metaspace") return Metaspace(step).prepend != Metaspace::Prepend::kNever;
+    return type == "ByteLevel" ? step.Get<bool>("add_prefix_space", true) : type == "Prepend";
   };
   return std::ranges::any_of(StepsOf(file, "normalizer", "normalizers"), adds) ||
          std::ranges::any_of(StepsOf(file, "pre_tokenizer", "pretokenizers"), adds);
