@@ -11,6 +11,7 @@
 #include "weft/dtensor/checkpoint/checkpoint.h"
 #include "weft/dtensor/dtensor.h"
 #include "weft/dtensor/nn/layers.h"
+#include "weft/dtensor/nn/mixture_of_experts.h"
 #include "weft/dtensor/nn/named_parameters.h"
 #include "weft/dtensor/op.h"
 #include "weft/dtensor/ops/ops.h"

@@ -61,6 +61,7 @@ void TensorState::BeginWrite() {
   if (training != nullptr && training->read_only) {
     Fail("{} is a passing copy of a parameter, so a write would be lost: write to value()", spec);
   }
+  if (training != nullptr) training->kept_copy.reset();
   reload = nullptr;
   ++writes;
 }

@@ -95,6 +95,9 @@ class Context {
   bool grad_enabled = true;
   bool strict = false;
   bool in_backward = false;  // Not during Recompute's second call, which must repeat its first.
+  bool recomputing = false;  // Set during that second call.
+  bool selective = false;    // Whether ops are inside SelectiveRecompute.
+  bool ragged = false;       // Whether shapes differ between ranks, as inside ThroughExperts.
   bool in_module = false;    // Whether a module's Forward is running.
   bool evaluating = false;   // Dropout is off, and modules act as they do after Eval.
   bool narrow_sums = false;  // Gradients and bf16 activations are summed over ranks as bf16.

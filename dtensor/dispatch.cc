@@ -7,6 +7,7 @@
 #include "weft/base/error.h"
 #include "weft/dtensor/autograd/node.h"
 #include "weft/dtensor/autograd/op_node.h"
+#include "weft/dtensor/autograd/rerun.h"
 #include "weft/dtensor/context.h"
 #include "weft/dtensor/op.h"
 #include "weft/dtensor/reshard.h"
@@ -225,6 +226,48 @@ DTensors RunWidened(const Call& call, DTensors inputs) {
   return outputs;
 }
 
+// Runs the op on inputs that have the plan's layouts.
+DTensors RunAsPlanned(const Call& call, const DTensors& inputs) {
+  const OpPlan& plan = call.cached.plan;
+  if (call.cached.widens) return RunWidened(call, inputs);
+  if (plan.decompose) return RunDecomposed(call, inputs);
+  std::vector<const DTensor*> pointers;
+  pointers.reserve(inputs.size());
+  for (const DTensor& input : inputs) pointers.push_back(&input);
+  DTensors outputs;
+  if (!call.cached.on_mesh) {
+    for (const Spec& spec : plan.outputs) outputs.push_back(call.context.Make(spec, {}));
+  } else if (call.op.type->view != nullptr) {
+    outputs.push_back(RunView(call, pointers));
+  } else {
+    for (int i = 0; i < std::ssize(plan.outputs); ++i) outputs.push_back(NewOutput(call, i));
+    RunOnShards(call, pointers, outputs);
+  }
+  return outputs;
+}
+
+// Whether SelectiveRecompute gives up the results. This depends on global facts alone, because
+// reading an input again may take traffic.
+bool IsWorthRerunning(const Call& call) {
+  const OpPlan& plan = call.cached.plan;
+  if (call.op.type->costly || plan.decompose || call.cached.widens) return false;
+  const auto larger = [&](const Spec& input) {
+    return input.shape().product() > plan.outputs[0].shape().product();
+  };
+  return call.op.type->view != nullptr || call.context.ragged ||
+         std::ranges::none_of(plan.inputs, larger);
+}
+
+void RerunOpInBackward(const Call& call, const DTensors& inputs, const DTensors& outputs) {
+  const std::shared_ptr<CachedOp> cached(call.cached.shared_from_this(), &call.cached);
+  const std::shared_ptr<const void> op = call.op.type->copy(call.op.op, /*key_only=*/false);
+  OpRef ref = call.op;
+  ref.op = op.get();
+  RerunInBackward(inputs, outputs, [&context = call.context, cached, op, ref](const DTensors& in) {
+    return RunAsPlanned({context, ref, *cached, /*records=*/false}, in);
+  });
+}
+
 DTensors RunInGeneral(const Call& call, InputList given) {
   // Reshards and decompositions plan too, which may push this plan out of the cache.
   const auto keep_alive = call.cached.shared_from_this();
@@ -233,7 +276,6 @@ DTensors RunInGeneral(const Call& call, InputList given) {
     observer->OnOp(call.name(), call.cached.given, plan);
   }
   DTensors inputs;
-  std::vector<const DTensor*> pointers;
   inputs.reserve(given.size());
   for (size_t i = 0; i < given.size(); ++i) {
     call.context.Touch(*given[i]);
@@ -242,23 +284,12 @@ DTensors RunInGeneral(const Call& call, InputList given) {
                          plan.inputs[i] == plan.inputs[i - 1];
     inputs.push_back(repeats ? inputs.back()
                              : ReshardForOp(*given[i], plan.inputs[i], call.name()));
-    pointers.push_back(&inputs.back());
   }
 
-  DTensors outputs;
-  if (call.cached.widens) {
-    outputs = RunWidened(call, inputs);
-  } else if (plan.decompose) {
-    outputs = RunDecomposed(call, inputs);
-  } else if (!call.cached.on_mesh) {
-    for (const Spec& spec : plan.outputs) outputs.push_back(call.context.Make(spec, {}));
-  } else if (call.op.type->view != nullptr) {
-    outputs.push_back(RunView(call, pointers));
-  } else {
-    for (int i = 0; i < std::ssize(plan.outputs); ++i) outputs.push_back(NewOutput(call, i));
-    RunOnShards(call, pointers, outputs);
-  }
-  if (call.records) RecordOp(call.op, inputs, outputs);
+  DTensors outputs = RunAsPlanned(call, inputs);
+  if (!call.records) return outputs;
+  if (call.context.selective && IsWorthRerunning(call)) RerunOpInBackward(call, inputs, outputs);
+  RecordOp(call.op, inputs, outputs);
   return outputs;
 }
 

@@ -12,6 +12,7 @@
 //   DTensors Decompose(Inputs in, Specs out) const;  // in other ops, if the rule Decomposes
 //   DTensors Grad(const GradCall& call) const;     // in other ops; one for each input
 //   Saves saves() const;                           // what Grad reads; by default, the inputs
+//   static constexpr bool kCostly = true;          // SelectiveRecompute keeps its results
 //
 // Fields are compared with == and hashed with Abseil to find a cached plan. An Error thrown by
 // MakeRule gains the op's name and the inputs' specs.
@@ -147,6 +148,7 @@ struct OpType {
   // This many leading inputs may stay in f16 when the output is f32, because Run widens them
   // itself.
   int narrow_inputs;
+  bool costly;
 };
 
 template <typename Op>
@@ -187,6 +189,7 @@ constexpr OpType MakeOpType() {
     }
   };
   if constexpr (requires { Op::kNarrowInputs; }) type.narrow_inputs = Op::kNarrowInputs;
+  if constexpr (requires { Op::kCostly; }) type.costly = Op::kCostly;
   return type;
 }
 

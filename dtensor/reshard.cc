@@ -100,9 +100,9 @@ DTensor Reshard(const DTensor& tensor, const Spec& to, std::string_view op) {
   DTensor result = context.Make(plan->to(), std::move(shard));
   // If backward can reload the source, it can reshard it again, so the graph need not keep the
   // copy.
-  if (StateOf(tensor).reload != nullptr && !plan->communicates()) {
-    StateOf(result).reload = std::make_shared<const std::function<Tensor()>>(
-        [plan, reload = StateOf(tensor).reload] { return plan->Run((*reload)()); });
+  if (const auto& reload = StateOf(tensor).reload; reload != nullptr && !plan->communicates()) {
+    StateOf(result).reload = std::make_shared<const Reload>(
+        Reload{[plan, reload] { return plan->Run(reload->load()); }, reload->of_parameter});
   }
   return result;
 }

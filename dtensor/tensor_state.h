@@ -23,11 +23,22 @@ struct Edge {
   int output = 0;
 };
 
+// Gives backward a tensor's shard, so that the graph need not keep it.
+struct Reload {
+  std::function<Tensor()> load;
+  bool of_parameter = false;  // Whether the tensor is a wrapper's copy of a parameter.
+};
+
 // The state that only parameters and an optimizer's tensors have.
 struct TrainingState {
   struct Tie {
     std::string name;
     std::vector<DeviceMesh> earlier;  // The meshes of the copies in earlier stages.
+  };
+  struct KeptCopy {
+    Spec spec;
+    Tensor local;
+    int64_t writes;  // Those that the parameter had when it was copied.
   };
 
   // While a leaf is frozen, this keeps its gradient and its hooks.
@@ -37,6 +48,8 @@ struct TrainingState {
   // This is set if a pipeline gives this copy of a tied weight the same gradient as its other
   // copies.
   std::optional<Tie> tie;
+  // This is the parameter in its compute layout, if its layouts keep that. A write frees it.
+  std::optional<KeptCopy> kept_copy;
   // This marks a temporary copy of a parameter, since a write to it would be lost.
   bool read_only = false;
   // A checkpoint may lack this tensor, which is then zero. It is not saved while it has no storage.
@@ -64,8 +77,8 @@ struct TensorState {
   Tensor local;
   // The gradient goes along this edge. It has no node if the tensor needs no gradient.
   Edge edge;
-  // If this is set, backward calls it for the value, and the graph does not keep the shard alive.
-  std::shared_ptr<const std::function<Tensor()>> reload;
+  // If this is set, the graph keeps it in place of the shard.
+  std::shared_ptr<const Reload> reload;
   int64_t created;  // This is the context's next_node at the time the tensor was made.
   int64_t writes = 0;
   std::unique_ptr<TrainingState> training;

@@ -1,9 +1,22 @@
 #include "weft/models/language_model.h"
 
 #include "weft/base/error.h"
+#include "weft/dtensor/nn/mixture_of_experts.h"
 #include "weft/models/decoder/layers.h"
 
 namespace weft {
+namespace {
+
+// The elements of the experts that a token does not go to.
+double IdleExpertElements(nn::Module& root) {
+  int64_t elements = 0;
+  for (nn::MixtureOfExperts* layer : nn::MixtureOfExperts::FindAll(root)) {
+    elements += 3 * layer->up().shape().Without(0).product() * (layer->experts() - layer->top_k());
+  }
+  return static_cast<double>(elements);
+}
+
+}  // namespace
 
 LanguageModel::LanguageModel(ModelConfig config, DType dtype) : config_(std::move(config)) {
   for (auto& [name, layer] : internal::DecoderLayers(config_)) Append(name, std::move(layer));
@@ -21,10 +34,12 @@ ParallelRecipe LanguageModel::Recipe() const {
   recipe.tensor_parallel = [this](const Placement& residual) {
     return internal::DecoderPlan(config_, residual);
   };
-  // A layer's work follows its weights, except that the embedding reads one row for a token.
+  // A layer's work follows the weights that a token meets, except that the embedding reads one row
+  // for a token.
   recipe.cost = [this](Module& layer) {
-    return &layer == children().front().get() ? static_cast<double>(config_.width)
-                                              : ParameterElements(layer);
+    return &layer == children().front().get()
+               ? static_cast<double>(config_.width)
+               : ParameterElements(layer) - IdleExpertElements(layer);
   };
   for (const std::shared_ptr<Module>& block : blocks()) recipe.recomputed.push_back(block.get());
   return recipe;

@@ -30,6 +30,13 @@ struct ModelConfig {
     double theta = 10000;
     std::optional<RopeScaling> scaling;
   };
+  // A mixture of experts, which takes the place of a block's MLP.
+  struct Experts {
+    int64_t count = 0, top_k = 0;
+    int64_t mlp_width = 0;    // Of one expert.
+    bool normalize = true;    // Whether a token's gates add up to 1.
+    std::vector<bool> dense;  // By block: whether it keeps its MLP. It may be empty.
+  };
 
   // From a config.json, a model folder or a hub name. No weights are read or fetched. An option
   // that weft does not implement is refused by name.
@@ -46,6 +53,9 @@ struct ModelConfig {
   // How many keys a query of this block sees, its own included. 0 means all.
   int64_t WindowOf(int64_t block) const {
     return windows.empty() ? 0 : windows[block % std::ssize(windows)];
+  }
+  bool HasExperts(int64_t block) const {
+    return experts && (block >= std::ssize(experts->dense) || !experts->dense[block]);
   }
 
   std::string family = "gpt2";  // The config's model_type, in lower case.
@@ -73,6 +83,7 @@ struct ModelConfig {
   std::string weights_file;              // A safetensors file or index, if not the usual one.
   // The text that it was read from, to be saved beside new weights.
   std::string json;
+  std::optional<Experts> experts;
 };
 
 }  // namespace weft

@@ -114,11 +114,17 @@ bool HasOwnHead(const SafetensorsFolder& files, const SafetensorsEntry& tokens) 
   return false;
 }
 
-// The entry that holds each parameter, by the parameter's name.
-std::map<std::string, const SafetensorsEntry*> Match(nn::Module& model, const ModelConfig& config,
-                                                     const SafetensorsFolder& files) {
+// The entries that hold one parameter. If it is a stack, there is one for each expert.
+struct Stored {
+  std::vector<const SafetensorsEntry*> entries;
+  bool stacked = false;
+};
+
+// The key is the parameter's name.
+std::map<std::string, Stored> Match(nn::Module& model, const ModelConfig& config,
+                                    const SafetensorsFolder& files) {
   const FileNames& names = internal::FamilyOf(config).names;
-  std::map<std::string, const SafetensorsEntry*> entries;
+  std::map<std::string, Stored> stored;
   std::set<std::string> used = {kHeadInFiles};
   for (const FileTensor& tensor : ListFileTensors(model, config)) {
     const bool tied = config.tied_head && tensor.parameter == kTokensParameter;
@@ -142,7 +148,8 @@ std::map<std::string, const SafetensorsEntry*> Match(nn::Module& model, const Mo
           "ConfigForWeights, or set tie_word_embeddings to false",
           files.path(), kHeadInFiles, entry->name);
     }
-    entries[tensor.parameter] = entry;
+    stored[tensor.parameter].entries.push_back(entry);
+    stored[tensor.parameter].stacked = tensor.expert.has_value();
     used.insert(entry->name);
   }
   for (const std::string& name : files.names()) {
@@ -152,7 +159,7 @@ std::map<std::string, const SafetensorsEntry*> Match(nn::Module& model, const Mo
            files.FileOf(name).path(), name);
     }
   }
-  return entries;
+  return stored;
 }
 
 // Fills `shard` with the `box` of a file's tensor that is seen as `shape`.
@@ -202,8 +209,16 @@ std::vector<FileTensor> ListFileTensors(nn::Module& model, const ModelConfig& co
   for (const nn::Parameter* parameter : model.Parameters()) {
     const std::string& name = parameter->name();
     if (!listed.insert(name).second) continue;
-    tensors.push_back(
-        {name, NameInFiles(names, name), flat.contains(name) ? flat.at(name) : parameter->shape()});
+    const std::string in_files = NameInFiles(names, name);
+    const Shape& shape = parameter->shape();
+    if (in_files.find('*') == std::string::npos) {
+      tensors.push_back({name, in_files, flat.contains(name) ? flat.at(name) : shape});
+      continue;
+    }
+    for (int64_t expert = 0; expert < shape[0]; ++expert) {
+      tensors.push_back({name, absl::StrReplaceAll(in_files, {{"*", std::to_string(expert)}}),
+                         shape.Without(0), expert});
+    }
   }
   return tensors;
 }
@@ -214,10 +229,17 @@ void CheckWeightFiles(nn::Module& model, const ModelConfig& config, const std::s
 
 void LoadWeightFiles(nn::Module& model, const ModelConfig& config, const std::string& folder) {
   const SafetensorsFolder files(folder, config.weights_file);
-  const std::map<std::string, const SafetensorsEntry*> entries = Match(model, config, files);
+  const std::map<std::string, Stored> matched = Match(model, config, files);
   for (nn::Parameter* parameter : model.Parameters()) {
+    const Stored& stored = matched.at(parameter->name());
+    const Shape& shape = parameter->shape();
     parameter->Fill([&](const Box& box, const Tensor& shard) {
-      ReadBox(files, *entries.at(parameter->name()), parameter->shape(), box, shard);
+      if (!stored.stacked) return ReadBox(files, *stored.entries[0], shape, box, shard);
+      const Box part = {box.offset.Without(0), box.shape.Without(0)};
+      for (int64_t i = 0; i < box.shape[0]; ++i) {
+        ReadBox(files, *stored.entries[box.offset[0] + i], shape.Without(0), part,
+                shard.Narrow(0, i, 1).Reshape(part.shape));
+      }
     });
   }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,11 +11,13 @@
 namespace weft {
 
 // A parameter as a Hugging Face file holds it: the same elements in the same order, under another
-// name and shape. A tied head has no entry of its own.
+// name and shape. A tied head has no entry of its own, and a stack of experts has one for each.
 struct FileTensor {
   std::string parameter;  // "blocks.0.attention.qkv.weight", which is [768,3,12,64].
   std::string name;       // "transformer.h.0.attn.c_attn.weight".
   Shape shape;            // [768,2304].
+  // If this is set, the tensor is only that position of the parameter's dim 0.
+  std::optional<int64_t> expert;
 };
 
 // In the order of Parameters(), with the names that transformers saves.

@@ -4,7 +4,9 @@
 #include <typeinfo>
 
 #include "weft/base/error.h"
+#include "weft/dtensor/nn/mixture_of_experts.h"
 #include "weft/dtensor/nn/named_parameters.h"
+#include "weft/dtensor/parallel/fully_shard.h"
 #include "weft/pipeline/balance.h"
 
 namespace weft {
@@ -99,6 +101,21 @@ const nn::Module* FindCut(const nn::Module& model, const std::string& path) {
       return inside;
   }
   return nullptr;
+}
+
+// Makes the balance loss of the stage's experts, if they have one, a loss of the stage's own.
+void AddBalanceLoss(nn::Module& layers, Stage& stage) {
+  constexpr std::string_view kName = "balance_loss";
+  const auto has_loss = [](const nn::MixtureOfExperts* layer) {
+    return layer->balance_weight() > 0;
+  };
+  if (std::ranges::none_of(nn::MixtureOfExperts::FindAll(layers), has_loss)) return;
+  stage.losses.emplace_back(kName);
+  stage.forward = [&layers, kName, forward = std::move(stage.forward)](const Values& inputs) {
+    nn::TakeBalanceLoss(layers);  // Calls from outside the pipeline are no part of its loss.
+    Values outputs = forward(inputs);
+    return outputs.Add(kName, nn::TakeBalanceLoss(layers));
+  };
 }
 
 }  // namespace
@@ -230,7 +247,10 @@ Pipeline Pipe::Connect(PipelineOptions options, const Adapter& adapt) const {
   std::vector<Stage> stages;
   for (const auto& module : stages_) {
     stages.push_back(ModuleStage(module));
+    // A lone stage does better to gather each block behind the one before it.
+    if (size() > 1) stages.back().prepare = [module] { GatherKeptParameters(*module); };
     if (adapt) adapt(*module, stages.back());
+    AddBalanceLoss(*module, stages.back());
   }
   return Pipeline(*world_, std::move(stages), std::move(options));
 }

@@ -67,6 +67,9 @@ class Pipeline::State {
     }
     Begin();
     if (backward) tied_.Reopen();
+    for (const int stage : stages_.own()) {
+      if (stages_[stage].prepare) stages_[stage].prepare();
+    }
     // A rank's collectives share one queue, so a reduction would hold up any hop that came after
     // it. Only the rank's last action, which no hop follows, overlaps with its stage's reduction.
     std::optional<internal::GradientReducer> overlapped;

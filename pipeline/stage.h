@@ -41,6 +41,9 @@ struct Stage {
   // For a gradient reducer of one's own, in a Train that reduces. The first is called before the
   // stage's last B or W pass, and the second once the rank has run all its passes.
   std::function<void()> before_last_backward, finish_backward;
+  // Called before the rank's first pass of each Train, Evaluate or Forward. All pipeline ranks do
+  // this at the same time, while work in a first pass would delay every later stage.
+  std::function<void()> prepare;
 };
 
 // What a stage takes and returns.

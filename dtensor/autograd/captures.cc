@@ -33,8 +33,9 @@ DTensor StandIn(const DTensor& tensor) {
 Captures::Captures(Context& context) : outer_(context.captures), start_(++context.next_node) {}
 
 void Captures::AddTensor(const DTensor& tensor) {
-  // A tensor that can be loaded again is a wrapper's copy of a parameter, which must not be kept.
-  if (IsOwn(tensor) || StateOf(tensor).reload != nullptr) return;
+  // A wrapper's copy of a parameter must not be kept.
+  const Reload* reload = StateOf(tensor).reload.get();
+  if (IsOwn(tensor) || (reload != nullptr && reload->of_parameter)) return;
   if (!seen_.insert(&StateOf(tensor)).second) return;
   if (outer_ != nullptr) outer_->AddTensor(tensor);
   const DTensor kept = StandIn(tensor);
@@ -45,6 +46,7 @@ void Captures::AddTensor(const DTensor& tensor) {
     std::swap(state->spec, StateOf(kept).spec);
     std::swap(state->local, StateOf(kept).local);
     std::swap(state->edge, StateOf(kept).edge);
+    std::swap(state->reload, StateOf(kept).reload);
     std::swap(state->writes, StateOf(kept).writes);
   });
 }

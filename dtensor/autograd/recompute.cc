@@ -63,6 +63,7 @@ class Replay : public std::enable_shared_from_this<Replay> {
     const absl::Cleanup swap_back = [this] { captures_.Swap(); };
     const ScopedValue<SaveHook*> hook(context_.save_hook, &fill);
     const ScopedValue<bool> forward(context_.in_backward, false);
+    const ScopedValue<bool> recomputing(context_.recomputing, true);
     const ScopedValue<bool> in_module(context_.in_module, in_module_);
     const ScopedValue<bool> grad(context_.grad_enabled, true);
     const ScopedValue<internal::RandomState> random(context_.random, random_);
@@ -94,6 +95,19 @@ std::vector<DTensor> Recompute(const Replay::Fn& fn, const std::vector<DTensor>&
   const ScopedValue<SaveHook*> hook(context.save_hook, &reserve);
   const ScopedValue<Captures*> captures(context.captures, &replay->captures());
   return fn(inputs);
+}
+
+std::vector<DTensor> SelectiveRecompute(const Replay::Fn& fn, const std::vector<DTensor>& inputs) {
+  if (inputs.empty()) Fail("recompute: it needs at least one tensor");
+  const ScopedValue<bool> selective(Context::Of(inputs[0]).selective, true);
+  std::vector<DTensor> outputs = fn(inputs);
+  // The outputs are kept, or a residual stream would be recomputed from the model's first layer.
+  for (const DTensor& output : outputs) {
+    if (!output.defined()) continue;
+    auto& reload = internal::StateOf(output).reload;
+    if (reload != nullptr && !reload->of_parameter) reload = nullptr;
+  }
+  return outputs;
 }
 
 }  // namespace weft

@@ -15,4 +15,11 @@ std::vector<DTensor> Recompute(
     const std::function<std::vector<DTensor>(const std::vector<DTensor>&)>& fn,
     const std::vector<DTensor>& inputs);
 
+// Returns fn(inputs), and keeps for backward only the results of products, of attention, of traffic
+// and of ops that shrink their input. Backward runs the other ops again where it needs their
+// results, each at most once. It does not call `fn` again.
+std::vector<DTensor> SelectiveRecompute(
+    const std::function<std::vector<DTensor>(const std::vector<DTensor>&)>& fn,
+    const std::vector<DTensor>& inputs);
+
 }  // namespace weft

@@ -8,7 +8,7 @@ SavedTensor::SavedTensor(const DTensor& tensor) {
   const TensorState& state = StateOf(tensor);
   if (state.reload != nullptr) {
     load_ = [context = state.context, spec = state.spec, reload = state.reload] {
-      DTensor loaded = context->Make(spec, (*reload)());
+      DTensor loaded = context->Make(spec, reload->load());
       // A recomputation must save it the way that the first call did.
       StateOf(loaded).reload = reload;
       return loaded;

@@ -48,8 +48,8 @@ Module::Tensors Module::CallFrom(size_t layer, const Tensors& inputs, const Argu
       return CallFrom(layer + 1, passed, arguments);
     });
   }
-  if (!recompute_ || inputs.empty()) return RunForward(inputs, arguments);
-  return Recompute(
+  if ((!recompute_ && !selective_) || inputs.empty()) return RunForward(inputs, arguments);
+  return (recompute_ ? Recompute : SelectiveRecompute)(
       [this, arguments](const Tensors& passed) { return RunForward(passed, arguments); }, inputs);
 }
 

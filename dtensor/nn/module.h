@@ -74,6 +74,9 @@ class Module {
   // random numbers, parameters, buffers and mode, and updates no buffer twice. This module's
   // wrappers do not run again.
   void SetRecompute(bool recompute = true) { recompute_ = recompute; }
+  // Makes Forward keep little but the results of products and attention, as SelectiveRecompute
+  // says. SetRecompute takes precedence.
+  void SetSelectiveRecompute(bool selective = true) { selective_ = selective; }
 
  protected:
   Module();
@@ -126,7 +129,7 @@ class Module {
   DeviceKind device_ = DeviceKind::kCpu;
   std::shared_ptr<bool> training_ = std::make_shared<bool>(true);  // A recomputation shares it.
   std::unique_ptr<internal::NameClaim> claim_;
-  bool recompute_ = false;
+  bool recompute_ = false, selective_ = false;
   Arguments arguments_;
 };
 

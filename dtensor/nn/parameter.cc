@@ -116,11 +116,12 @@ DTensor Parameter::operator*() const {
   // calls.
   const Spec spec = layouts.Compute(tensor.spec());
   DTensor whole = Cast(tensor.Redistribute(spec.With(tensor.dtype())), spec.dtype());
+  const auto gather = [shard = tensor.Detach(), spec] {
+    return internal::StateOf(internal::Reshard(internal::CastShard(shard, spec.dtype()), spec))
+        .local;
+  };
   internal::StateOf(whole).reload =
-      std::make_shared<const std::function<Tensor()>>([shard = tensor.Detach(), spec] {
-        return internal::StateOf(internal::Reshard(internal::CastShard(shard, spec.dtype()), spec))
-            .local;
-      });
+      std::make_shared<const internal::Reload>(internal::Reload{gather, /*of_parameter=*/true});
   internal::StateOf(whole).EnsureTraining().read_only = true;
   return whole;
 }

@@ -82,7 +82,6 @@ struct ParameterState {
   std::vector<std::string> innermost_axes;
   ParameterLayouts layouts;
   const ComputeCopy* copy_in_use = nullptr;  // Set while a wrapper substitutes its copy.
-  ComputeCopy kept_copy;                     // Used if the layouts say to keep it.
 };
 
 }  // namespace weft::internal

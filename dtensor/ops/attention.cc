@@ -1,6 +1,7 @@
 #include "weft/kernels/builtin/attention.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "weft/dtensor/context.h"
@@ -8,163 +9,128 @@
 #include "weft/dtensor/ops/neural.h"
 #include "weft/dtensor/ops/row_statistics.h"
 #include "weft/dtensor/ops/shape_ops.h"
+#include "weft/dtensor/ops/split_attention.h"
 #include "weft/kernels/builtin/attention_bias_grad.h"
 #include "weft/kernels/builtin/attention_grad.h"
-#include "weft/kernels/builtin/attention_pieces.h"
 
 namespace weft {
 namespace {
 
-// The settings that are no part of a plan's key.
-struct Settings {
+using internal::AttentionInputs;
+using internal::AttentionSettings;
+
+// The kernels' arguments for a rank whose shards have all the keys.
+struct ShardCall {
+  ShardCall(const AttentionInputs& inputs, const AttentionSettings& settings, const Shards& s,
+            const Tensor& out, const Tensor& log_sum_exp)
+      : args(settings.ArgsAt(s.in_spec(0).shape().With(4, s.in(1).size(1)), s.in_box(0).offset)) {
+    std::array<Tensor, 5> in;
+    for (int i = 0; i < inputs.end(); ++i) in[i] = s.in(i);
+    tensors = inputs.Tensors(in, out, log_sum_exp);
+  }
+  // This is for the gradient's ops.
+  ShardCall(const AttentionInputs& inputs, const AttentionSettings& settings, const Shards& s)
+      : ShardCall(inputs, settings, s, s.in(inputs.end()), s.in(inputs.end() + 1)) {}
+
   kernels::AttentionArgs args;
-  internal::RandomDraw draw;
-
-  // Returns the kernel's arguments for this rank's shards.
-  kernels::AttentionArgs ArgsFor(const Shards& s) const {
-    const Dims& offset = s.in_box(0).offset;
-    kernels::AttentionArgs own = args;
-    own.first_query += offset[1];
-    if (args.dropout > 0) {
-      own.place = draw.PlaceAt(s.in_spec(0).shape().With(4, s.in(1).size(1)), offset);
-    }
-    return own;
-  }
+  kernels::AttentionTensors tensors;
 };
 
-Tensor WithDenseRows(const Tensor& tensor) {
-  return tensor.strides().back() == 1 ? tensor : tensor.Clone();
+Rule AttentionGradRule(const AttentionInputs& inputs, Specs in, std::vector<std::string> outputs) {
+  std::vector<std::string> factors = inputs.Factors(in);
+  factors.insert(factors.end(), {"bskgd", "bskg", "bskgd"});
+  return Rule(std::move(factors), std::move(outputs)).Whole("td").Linear({inputs.end() + 2});
 }
-
-// cuDNN takes a part of a row only if each token's heads lie together. Beside the work on many
-// queries, a copy costs little.
-Tensor WithTokensOutermost(const Tensor& x) {
-  for (int dim = 2; dim < x.ndim() - 1; ++dim) {
-    if (x.size(dim) > 1 && x.strides()[dim] > x.strides()[1]) return x.Contiguous();
-  }
-  return x;
-}
-
-// Says which masks an op has. Its inputs begin with the query, the key, the value and then those.
-struct MaskInputs {
-  bool spans, bias;
-
-  int bias_input() const { return spans ? 4 : 3; }
-  int end() const { return bias_input() + (bias ? 1 : 0); }
-
-  // A dim of a mask that is broadcast has no factor.
-  std::vector<std::string> Factors(Specs in) const {
-    std::vector<std::string> inputs = {"bskgd", "btkd", "btkd"};
-    if (spans) inputs.emplace_back(in[3].shape()[0] == in[0].shape()[0] ? "bs_" : "_s_");
-    if (bias) {
-      std::string& factors = inputs.emplace_back("bskg_");
-      for (int dim = 0; dim < 4; ++dim) {
-        if (in[bias_input()].shape()[dim] != in[0].shape()[dim]) factors[dim] = '_';
-      }
-    }
-    return inputs;
-  }
-
-  // The gradient's ops go on with the output, the log-sum-exp and the output's gradient.
-  Rule GradRule(Specs in, std::vector<std::string> outputs, std::string_view summed) const {
-    std::vector<std::string> inputs = Factors(in);
-    inputs.insert(inputs.end(), {"bskgd", "bskg", "bskgd"});
-    return Rule(std::move(inputs), std::move(outputs))
-        .Whole("td")
-        .Reduces(summed)
-        .Linear({end() + 2});
-  }
-
-  kernels::AttentionTensors Tensors(const Shards& s, const Tensor& out,
-                                    const Tensor& log_sum_exp) const {
-    kernels::AttentionTensors t = {WithDenseRows(s.in(0)), WithDenseRows(s.in(1)),
-                                   WithDenseRows(s.in(2)), out.Contiguous(),
-                                   log_sum_exp.Contiguous()};
-    if (SizeOf(t.query.dtype()) == 2 && !kernels::attention::HasFewQueries(t)) {
-      for (Tensor* x : {&t.query, &t.key, &t.value}) *x = WithTokensOutermost(*x);
-    }
-    if (spans) t.spans = s.in(3).Expand({out.size(0), out.size(1), 3}).Contiguous();
-    if (bias) {
-      const Tensor& given = s.in(bias_input());
-      const int64_t keys = t.key.size(1);
-      t.bias = WithDenseRows(given.Expand(given.shape().With(4, keys)))
-                   .Expand(out.shape().With(4, keys));
-    }
-    return t;
-  }
-
-  friend bool operator==(MaskInputs, MaskInputs) = default;
-  template <typename H>
-  friend H AbslHashValue(H state, MaskInputs masks) {
-    return H::combine(std::move(state), masks.spans, masks.bias);
-  }
-};
 
 struct AttentionGradOp {
   static constexpr std::string_view kName = "attention_backward";
-  MaskInputs masks;
-  Runtime<Settings> settings;
+  AttentionInputs inputs;
+  Runtime<AttentionSettings> settings;
 
-  Rule MakeRule(Specs in) const { return masks.GradRule(in, {"bskgd", "btkd", "btkd"}, "sg"); }
+  Rule MakeRule(Specs in) const {
+    Rule rule = AttentionGradRule(inputs, in, {"bskgd", inputs.KeyFactors(), inputs.KeyFactors()});
+    rule.Reduces("g").OutputShape(in[1].shape(), 1).OutputShape(in[2].shape(), 2);
+    return inputs.split_keys ? rule.Decomposes("s") : rule.Reduces("s");
+  }
 
   void Run(const Shards& s) const {
-    const int out = masks.end();
-    s.device().Run(
-        kernels::AttentionGrad{settings->ArgsFor(s), masks.Tensors(s, s.in(out), s.in(out + 1)),
-                               s.in(out + 2).Contiguous(), s.out(0), s.out(1), s.out(2)});
+    const ShardCall call(inputs, *settings, s);
+    s.device().Run(kernels::AttentionGrad{call.args, call.tensors,
+                                          s.in(inputs.end() + 2).Contiguous(), s.out(0), s.out(1),
+                                          s.out(2)});
+  }
+  DTensors Decompose(Inputs in, Specs out) const {
+    return SplitAttentionGrad(inputs, *settings, in, out);
   }
 };
 
 struct AttentionBiasGradOp {
   static constexpr std::string_view kName = "attention_mask_backward";
-  MaskInputs masks;
-  Runtime<Settings> settings;
+  AttentionInputs inputs;
+  Runtime<AttentionSettings> settings;
 
   Rule MakeRule(Specs in) const {
-    const Spec& bias = in[masks.bias_input()];
-    return masks.GradRule(in, {masks.Factors(in).back()}, "bskg")
+    const Spec& bias = in[inputs.bias_input()];
+    return AttentionGradRule(inputs, in, {inputs.Factors(in).back()})
+        .Reduces("bskg")
         .OutputShape(bias.shape())
         .OutputDType(bias.dtype());
   }
 
   void Run(const Shards& s) const {
-    const int out = masks.end();
-    s.device().Run(kernels::AttentionBiasGrad{settings->ArgsFor(s),
-                                              masks.Tensors(s, s.in(out), s.in(out + 1)),
-                                              s.in(out + 2).Contiguous(), s.out()});
+    const ShardCall call(inputs, *settings, s);
+    s.device().Run(kernels::AttentionBiasGrad{call.args, call.tensors,
+                                              s.in(inputs.end() + 2).Contiguous(), s.out()});
   }
 };
 
 // Its second output is each query's log-sum-exp, from which backward rebuilds the weights.
 struct AttentionOp {
   static constexpr std::string_view kName = "attention";
-  MaskInputs masks;
-  Runtime<Settings> settings;
+  static constexpr bool kCostly = true;
+  AttentionInputs inputs;
+  Runtime<AttentionSettings> settings;
 
   Rule MakeRule(Specs in) const {
     internal::RequireFloats(in.first(3));
-    return Rule(masks.Factors(in), {"bskgd", "bskg"}).OutputDType(Widened(in[0].dtype()), 1);
+    Rule rule(inputs.Factors(in), {"bskgd", "bskg"});
+    if (inputs.split_keys) rule.Decomposes("s");
+    return rule.OutputDType(Widened(in[0].dtype()), 1);
   }
 
   void Run(const Shards& s) const {
-    s.device().Run(kernels::Attention{settings->ArgsFor(s), masks.Tensors(s, s.out(0), s.out(1))});
+    const ShardCall call(inputs, *settings, s, s.out(0), s.out(1));
+    s.device().Run(kernels::Attention{call.args, call.tensors});
+  }
+  DTensors Decompose(Inputs in, Specs out) const {
+    return SplitAttention(inputs, *settings, in, out);
   }
 
   Saves saves() const { return Saves::AllInputs() | Saves::Outputs(); }
   DTensors Grad(const GradCall& call) const {
-    DTensors inputs, grads;
-    for (int i = 0; i < masks.end(); ++i) inputs.push_back(call.in(i));
-    inputs.insert(inputs.end(), {call.out(0), call.out(1), call.dy()});
+    DTensors in, grads;
+    for (int i = 0; i < inputs.end(); ++i) in.push_back(call.in(i));
+    in.insert(in.end(), {call.out(0), call.out(1), call.dy()});
     if (call.wanted(0) || call.wanted(1) || call.wanted(2)) {
-      grads = ApplyAll(AttentionGradOp{masks, settings}, inputs);
+      grads = ApplyAll(AttentionGradOp{inputs, settings}, in);
     }
-    if (masks.bias && call.wanted(masks.bias_input())) {
-      grads.resize(masks.end());
-      grads.back() = ApplyAll(AttentionBiasGradOp{masks, settings}, inputs)[0];
+    if (inputs.bias && call.wanted(inputs.bias_input())) {
+      // A mask has a number for every key, so beside it whole keys cost little.
+      for (const int i : {1, 2}) in[i] = internal::Unsplit(in[i], 1);
+      grads.resize(inputs.end());
+      grads.back() = ApplyAll(AttentionBiasGradOp{{inputs.spans, inputs.bias}, settings}, in)[0];
     }
     return grads;
   }
 };
+
+// Whether several ranks split the positions of all three alike.
+bool SplitsPositionsAlike(const DTensor& query, const DTensor& key, const DTensor& value) {
+  const std::span<const int> axes = query.spec().AxesOf(1);
+  return std::ranges::any_of(axes, [&](int axis) { return query.mesh().size(axis) > 1; }) &&
+         key.shape() == value.shape() && std::ranges::equal(axes, key.spec().AxesOf(1)) &&
+         std::ranges::equal(axes, value.spec().AxesOf(1));
+}
 
 // Splits the heads of a query or a mask, [batch, queries, heads, n], into Attention's two dims.
 DTensor GroupHeads(const DTensor& rows, int64_t kv_heads) {
@@ -190,20 +156,24 @@ DTensor Attention(const DTensor& query, const DTensor& key, const DTensor& value
   const DTensor spans = internal::QuerySpans(query, key, options);
   const DTensor bias = internal::AttentionBias(query, key, options.mask);
   internal::Context& context = internal::Context::Of(query);
-  Settings settings = {
+  AttentionSettings settings = {
       {.scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(query.size(4)))),
        .causal = options.causal,
        .first_query = std::min(options.first_query, kFarthest),
        .window = std::min(options.window, kFarthest),
        .dropout = context.evaluating ? 0 : options.dropout,
-       .only_lengths = !options.positions.defined() && !options.documents.defined()}};
+       .only_lengths = !options.positions.defined() && !options.documents.defined()},
+      {},
+      options.positions.defined()};
   if (settings.args.dropout > 0) {
     settings.draw = context.NextDraw(AttentionOp::kName, query.shape().With(4, key.size(1)));
   }
   DTensors inputs = {query, key, value};
   if (spans.defined()) inputs.push_back(spans);
   if (bias.defined()) inputs.push_back(bias);
-  return ApplyAll(AttentionOp{{spans.defined(), bias.defined()}, {settings}}, inputs)[0];
+  const AttentionInputs kinds = {spans.defined(), bias.defined(),
+                                 SplitsPositionsAlike(query, key, value)};
+  return ApplyAll(AttentionOp{kinds, {settings}}, inputs)[0];
 }
 
 DTensor ScaledDotProductAttention(const DTensor& query, const DTensor& key, const DTensor& value,

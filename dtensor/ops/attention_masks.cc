@@ -3,6 +3,7 @@
 #include "weft/base/error.h"
 #include "weft/dtensor/op.h"
 #include "weft/dtensor/ops/ops.h"
+#include "weft/dtensor/ops/shard_statistics.h"
 #include "weft/kernels/builtin/attention_spans.h"
 
 namespace weft::internal {
@@ -63,7 +64,12 @@ DTensor QuerySpans(const DTensor& query, const DTensor& key, const AttentionOpti
                       queries,
                       keys,
                       {options.first_query}};
-  return inputs.empty() ? DTensor() : ApplyAll(op, inputs)[0];
+  if (inputs.empty()) return {};
+  // Documents that are split like the keys are gathered, since a query's may begin on any rank.
+  if (op.has_documents && !inputs.back().spec().AxesOf(1).empty()) {
+    inputs.back() = Unsplit(inputs.back(), 1);
+  }
+  return ApplyAll(op, inputs)[0];
 }
 
 DTensor MaskWithDimsOf(const DTensor& mask, const Shape& scores) {

@@ -137,6 +137,7 @@ struct AddProductOp {
 // Its gradients are products too, so this one op serves matmul, linear and einsum both ways.
 struct ContractOp {
   static constexpr int kNarrowInputs = 2;
+  static constexpr bool kCostly = true;
 
   ProductName caller;
   Term a, b, out;

@@ -5,6 +5,7 @@
 
 #include "weft/dtensor/ops/creation.h"
 #include "weft/dtensor/ops/elementwise.h"
+#include "weft/dtensor/ops/experts.h"
 #include "weft/dtensor/ops/indexing.h"
 #include "weft/dtensor/ops/neural.h"
 #include "weft/dtensor/ops/products.h"

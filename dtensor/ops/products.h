@@ -22,6 +22,11 @@ struct LinearLayout {
 DTensor Linear(const DTensor& x, const DTensor& weight, const DTensor& bias = {},
                LinearLayout layout = {});
 
+// Multiplies each group of rows by a weight of its own. `x` is [rows, in] and `weight` is [groups,
+// out, in], in floats. The first counts[0] rows are group 0, the next counts[1] are group 1, and so
+// on. The counts must add up to the rows, and may be 0.
+DTensor GroupedLinear(const DTensor& x, const DTensor& weight, const std::vector<int64_t>& counts);
+
 // NumPy's notation, with "..." and the implicit output. Operands are multiplied from the left.
 DTensor Einsum(std::string_view equation, const std::vector<DTensor>& operands);
 

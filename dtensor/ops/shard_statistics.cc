@@ -1,5 +1,9 @@
 #include "weft/dtensor/ops/shard_statistics.h"
 
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+
 #include "weft/dtensor/context.h"
 #include "weft/dtensor/ops/shape_ops.h"
 
@@ -14,6 +18,18 @@ Spec Unsplit(const Spec& x, int dim) {
   Spec whole = x;
   for (int axis : x.AxesOf(dim)) whole = whole.With(axis, Replicate());
   return whole;
+}
+
+Spec SplitBy(const Spec& x, int dim, std::span<const int> axes) {
+  if (std::ranges::equal(x.AxesOf(dim), axes)) return x;
+  Spec split = Unsplit(x, dim);
+  for (int axis : axes) split = split.With(axis, Shard(dim));
+  return split;
+}
+
+std::string AxisNames(const DeviceMesh& mesh, std::span<const int> axes) {
+  return absl::StrJoin(axes, ",",
+                       [&](std::string* text, int axis) { *text += mesh.axes()[axis].name; });
 }
 
 DTensor PlacesPerShard(const DTensor& x, DimSet dims, int64_t count, DType dtype) {

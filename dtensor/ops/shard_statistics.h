@@ -16,6 +16,12 @@ DTensor Settled(const DTensor& statistic);
 Spec Unsplit(const Spec& x, int dim);
 inline DTensor Unsplit(const DTensor& x, int dim) { return x.Redistribute(Unsplit(x.spec(), dim)); }
 
+// `x` with `dim` cut by these axes, outermost first, and by no others.
+Spec SplitBy(const Spec& x, int dim, std::span<const int> axes);
+
+// The names by which a collective over these axes is traced, as in "dp,tp".
+std::string AxisNames(const DeviceMesh& mesh, std::span<const int> axes);
+
 // An uninitialised tensor in which each shard of x has `count` places along each of `dims`.
 DTensor PlacesPerShard(const DTensor& x, DimSet dims, int64_t count, DType dtype);
 

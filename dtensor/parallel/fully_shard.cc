@@ -128,27 +128,51 @@ void CheckComputeDType(std::optional<DType> dtype) {
   if (dtype && !IsFloat(*dtype)) Fail("parameters compute in a float dtype, not {}", *dtype);
 }
 
+bool IsShardedOver(const nn::Parameter* parameter, const std::string& axis) {
+  return std::ranges::count(LayoutsOf(parameter).compute_whole_axes, axis) > 0;
+}
+
+void ShardOver(nn::Parameter* parameter, const std::string& axis,
+               const FullyShardOptions& options) {
+  const Spec& spec = parameter->spec();
+  const int number = spec.mesh().Axis(axis);
+  if (spec.placement(number).is_shard() || IsShardedOver(parameter, axis)) return;
+  internal::ParameterLayouts& layouts = LayoutsOf(parameter);
+  layouts.compute_whole_axes.push_back(axis);
+  if (options.level == ShardLevel::kOptimizer) layouts.gradient_whole_axes.push_back(axis);
+  if (spec.ndim() > 0) parameter->PlaceInnermost(axis, Shard(DimToSplit(spec, number)));
+}
+
 }  // namespace
 
 void FullyShard(nn::Module& root, std::string_view axis, const FullyShardOptions& options) {
+  FullyShard(root, {std::string(axis)}, options);
+}
+
+void FullyShard(nn::Module& root, const std::vector<std::string>& axes,
+                const FullyShardOptions& options) {
   CheckComputeDType(options.compute_dtype);
   const std::vector<nn::Module*> blocks = ChooseBlocks(root, options.blocks);
   const std::vector<nn::Parameter*> parameters = root.Parameters();
-  for (const nn::Parameter* parameter : parameters) {
-    const Spec& spec = parameter->spec();
-    // Another stage on the same mesh may have sharded a tied one.
-    if (!spec.placement(spec.mesh().Axis(axis)).is_replicate() && !parameter->tied()) {
-      Fail("cannot shard {} over {}: it is {} already", parameter->name(), axis, spec);
+  for (const std::string& axis : axes) {
+    for (const nn::Parameter* parameter : parameters) {
+      const Spec& spec = parameter->spec();
+      spec.mesh().Axis(axis);
+      // Another stage on the same mesh may have sharded a tied one.
+      if (IsShardedOver(parameter, axis) && !parameter->tied()) {
+        Fail("cannot shard {} over {}: it is {} already", parameter->name(), axis, spec);
+      }
     }
   }
   for (nn::Parameter* parameter : parameters) {
-    const Spec& spec = parameter->spec();
-    LayoutsOf(parameter).compute_whole_axes.emplace_back(axis);
-    if (spec.ndim() == 0 || spec.placement(spec.mesh().Axis(axis)).is_shard()) continue;
-    parameter->PlaceInnermost(axis, Shard(DimToSplit(spec, spec.mesh().Axis(axis))));
+    for (const std::string& axis : axes) ShardOver(parameter, axis, options);
+    LayoutsOf(parameter).keep_compute_copy |=
+        options.keep_gathered || options.level != ShardLevel::kParameters;
   }
   GatherAroundBlocks(root, blocks, options.compute_dtype);
 }
+
+void GatherKeptParameters(nn::Module& root) { ParameterGatherer::GatherKept(root.Parameters()); }
 
 void MixedPrecision(nn::Module& root, DType dtype, const std::vector<nn::Module*>& blocks) {
   CheckComputeDType(dtype);

@@ -1,5 +1,6 @@
 #include "weft/base/error.h"
 #include "weft/dtensor/nn/layers.h"
+#include "weft/dtensor/nn/mixture_of_experts.h"
 #include "weft/dtensor/parallel/parallelize.h"
 
 namespace weft {
@@ -36,6 +37,15 @@ void PinEdges(nn::Module& module, const ParallelAxis& axis, const EdgeLayouts& i
 [[noreturn]] void FailKind(const nn::Module& module, std::string_view style) {
   Fail("{} takes a Linear or an Embedding, and module {:?} is neither; see ParameterLayout", style,
        module.path());
+}
+
+nn::MixtureOfExperts& AsExperts(nn::Module& module, std::string_view style) {
+  auto* experts = dynamic_cast<nn::MixtureOfExperts*>(&module);
+  if (experts == nullptr) {
+    Fail("{} takes a MixtureOfExperts, and module {:?} is not one; see ParameterLayout", style,
+         module.path());
+  }
+  return *experts;
 }
 
 }  // namespace
@@ -78,6 +88,25 @@ ParallelStyle RowWise(const SplitOptions& options) {
 ParallelStyle SequenceParallel(int position_dim) { return Layouts({Shard(position_dim)}); }
 
 ParallelStyle LossParallel() { return ColumnWise({.dim = -1, .output = Shard(-1)}); }
+
+ParallelStyle ExpertParallel() {
+  return [](nn::Module& module, const ParallelAxis& axis) {
+    nn::MixtureOfExperts& experts = AsExperts(module, "ExpertParallel");
+    for (nn::Parameter* weight : {&experts.gate(), &experts.up(), &experts.down()}) {
+      weight->Place(axis.name(), Shard(0));
+    }
+  };
+}
+
+ParallelStyle ExpertTensorParallel(const Placement& output) {
+  return [output](nn::Module& module, const ParallelAxis& axis) {
+    nn::MixtureOfExperts& experts = AsExperts(module, "ExpertTensorParallel");
+    experts.gate().Place(axis.name(), Shard(1));
+    experts.up().Place(axis.name(), Shard(1));
+    experts.down().Place(axis.name(), Shard(2));
+    PinEdges(module, axis, {Replicate()}, {output});
+  };
+}
 
 ParallelStyle Layouts(EdgeLayouts inputs, EdgeLayouts outputs) {
   return [inputs = std::move(inputs), outputs = std::move(outputs)](nn::Module& module,

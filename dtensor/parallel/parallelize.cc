@@ -4,6 +4,8 @@
 
 #include "weft/base/error.h"
 #include "weft/dtensor/autograd/node.h"
+#include "weft/dtensor/autograd/rerun.h"
+#include "weft/dtensor/reshard.h"
 
 namespace weft {
 namespace {
@@ -34,6 +36,13 @@ std::string_view PathFrom(const nn::Module& root, const nn::Module& module) {
   }
   Fail("parallelize: the pattern {:?} matches no module; the paths are {}{}", pattern, known,
        modules.size() > kShown ? ", ..." : "");
+}
+
+void GatherAgainInBackward(const DTensor& shards, const DTensor& whole) {
+  internal::RerunInBackward({&shards, 1}, {&whole, 1},
+                            [spec = whole.spec()](const std::vector<DTensor>& inputs) {
+                              return std::vector{internal::Reshard(inputs[0], spec)};
+                            });
 }
 
 }  // namespace
@@ -82,6 +91,7 @@ DTensor ParallelAxis::PinInput(const DTensor& tensor, const Placement& placement
     }
   }
   DTensor pinned = Pin(tensor, placement);
+  if (tensor.spec().placement(*axis).is_shard()) GatherAgainInBackward(tensor, pinned);
   state_->source = edge.node;
   state_->source_output = edge.output;
   state_->pinned = internal::StateOf(pinned).edge.node;

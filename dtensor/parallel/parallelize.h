@@ -23,7 +23,8 @@ class ParallelAxis {
   // nothing is left pending on this axis. A tensor whose mesh lacks the axis is returned as it is.
   DTensor Pin(const DTensor& tensor, const Placement& placement) const;
   // The same for a module's input. Modules that are given one replicated tensor in a row, as the
-  // query, key and value layers are, share one reduction of its gradient.
+  // query, key and value layers are, share one reduction of its gradient. An input that had to be
+  // gathered is not kept whole: backward gathers it again.
   DTensor PinInput(const DTensor& tensor, const Placement& placement) const;
 
  private:
@@ -53,6 +54,12 @@ ParallelStyle SequenceParallel(int position_dim = 1);
 // For the last Linear: leaves the logits split by class. CrossEntropy and ArgMax then exchange a
 // few numbers for each row and never gather them.
 ParallelStyle LossParallel();
+// Splits a MixtureOfExperts' experts. Split the tokens over the same axis, and they travel to their
+// experts. Otherwise each rank computes its own experts for all tokens, and the results are added.
+ParallelStyle ExpertParallel();
+// Splits the hidden width of each expert of a MixtureOfExperts. The input is made Replicate, and
+// the ranks' results are added into `output`.
+ParallelStyle ExpertTensorParallel(const Placement& output = Replicate());
 // Pins any module's inputs and outputs, in order. Empty entries, and tensors past the end of a
 // list, are left alone.
 ParallelStyle Layouts(std::vector<std::optional<Placement>> inputs,

@@ -34,6 +34,20 @@ Spec ScatteredSpec(const DTensor& gradient, const Spec& layout) {
   return layout.With(std::move(placements)).With(narrow ? DType::kBF16 : layout.dtype());
 }
 
+// Returns the copy that an earlier call made of the tensor's present value, if there is one.
+DTensor KeptCopyOf(const DTensor& source, const Spec& spec) {
+  const TensorState& state = StateOf(source);
+  if (state.training == nullptr) return {};
+  const auto& kept = state.training->kept_copy;
+  if (!kept || kept->spec != spec || kept->writes != state.writes) return {};
+  return state.context->Make(spec, kept->local);
+}
+
+void KeepCopy(const DTensor& source, int64_t writes, const DTensor& whole) {
+  if (!whole.has_local()) return;
+  StateOf(source).EnsureTraining().kept_copy = {whole.spec(), whole.local(), writes};
+}
+
 // Passes a module's write to its copy of a parameter on to the tensor that was copied.
 void WriteBack(const nn::Parameter& parameter, const ComputeCopy& copy) {
   if (copy.tensor.dtype() != copy.source.dtype()) {
@@ -68,11 +82,8 @@ class ParameterGatherer::UnitCall : public std::enable_shared_from_this<UnitCall
     for (const auto& [parameter, copy] : sources_) {
       ParameterState& state = ParameterState::Of(*parameter);
       const Spec spec = state.layouts.Compute(copy.source.spec());
-      if (!state.kept_copy.Matches(copy.source) || state.kept_copy.tensor.spec() != spec) {
-        state.kept_copy = {};
-      }
       slots.push_back({copy.source.Detach(), spec, parameter->tied(),
-                       state.layouts.keep_compute_copy, state.kept_copy.tensor});
+                       state.layouts.keep_compute_copy, KeptCopyOf(copy.source, spec)});
       if (const std::shared_ptr<Node> leaf = FindLeaf(state.value)) {
         leaf->outputs[0] = state.layouts.Gradient(state.value.spec());
       }
@@ -209,6 +220,22 @@ class ParameterGatherer::UnitCall : public std::enable_shared_from_this<UnitCall
   DTensor token_;                // The earlier node's output, which is the later node's input.
 };
 
+void ParameterGatherer::GatherKept(const std::vector<nn::Parameter*>& parameters) {
+  DTensors sources;
+  std::vector<BucketedReshard::Move> moves;
+  for (const nn::Parameter* parameter : parameters) {
+    const ParameterLayouts& layouts = ParameterState::Of(*parameter).layouts;
+    const DTensor& value = parameter->value();
+    if (!layouts.keep_compute_copy || !value.has_local() || layouts.IsCompute(value.spec()))
+      continue;
+    const Spec spec = layouts.Compute(value.spec());
+    if (!KeptCopyOf(value, spec).defined()) moves.push_back({sources.emplace_back(value), spec});
+  }
+  const DTensors wholes = BucketedReshard(std::move(moves)).Wait();
+  for (size_t i = 0; i < wholes.size(); ++i)
+    KeepCopy(sources[i], StateOf(sources[i]).writes, wholes[i]);
+}
+
 int ParameterGatherer::AddUnit(std::vector<nn::Parameter*> parameters, bool is_block) {
   const int unit = static_cast<int>(units_.size());
   units_.push_back({std::move(parameters)});
@@ -236,8 +263,7 @@ nn::Module::Tensors ParameterGatherer::Call(int unit, const nn::Module::Tensors&
     auto& [parameter, copy] = sources[i];
     ParameterState& state = ParameterState::Of(*parameter);
     const DTensor& whole = call->Whole(i);
-    if (call->slots[i].kept && whole.has_local())
-      state.kept_copy = {copy.source, copy.writes, whole};
+    if (call->slots[i].kept) KeepCopy(copy.source, copy.writes, whole);
     copy.tensor = whole.Detach();
     StateOf(copy.tensor).reload = MakeReload(call, i);
     substitutions.emplace_back(*parameter, copy.tensor);
@@ -299,23 +325,21 @@ void ParameterGatherer::Close(const std::shared_ptr<UnitCall>& call) {
 
 // Makes the function through which backward reads a slot. The nodes that saved the parameter own
 // the function, so the gathered parameter is freed when the last of them has run.
-std::shared_ptr<const std::function<Tensor()>> ParameterGatherer::MakeReload(
-    std::shared_ptr<UnitCall> call, size_t slot) {
+std::shared_ptr<const Reload> ParameterGatherer::MakeReload(std::shared_ptr<UnitCall> call,
+                                                            size_t slot) {
   UnitCall::Slot& used = call->slots[slot];
-  return {
-      new std::function<Tensor()>([self = shared_from_this(), call = std::move(call), slot, &used] {
-        self->GatherForBackward(call);
-        Tensor whole = StateOf(call->Whole(slot)).local;
-        used.reloaded = true;
-        // A tied head is large, so its only reader frees it before it makes an equally large
-        // gradient.
-        if (used.tied && used.savers == 1) used.Free();
-        return whole;
-      }),
-      [&used](const std::function<Tensor()>* reload) {
-        if (std::exchange(used.reloaded, false)) used.Free();
-        delete reload;
-      }};
+  const auto load = [self = shared_from_this(), call = std::move(call), slot, &used] {
+    self->GatherForBackward(call);
+    Tensor whole = StateOf(call->Whole(slot)).local;
+    used.reloaded = true;
+    // A tied head is large, so its only reader frees it before it makes an equally large gradient.
+    if (used.tied && used.savers == 1) used.Free();
+    return whole;
+  };
+  return {new Reload{load, /*of_parameter=*/true}, [&used](const Reload* reload) {
+            if (std::exchange(used.reloaded, false)) used.Free();
+            delete reload;
+          }};
 }
 
 void ParameterGatherer::GatherForBackward(const std::shared_ptr<UnitCall>& call) {

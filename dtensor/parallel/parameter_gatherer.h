@@ -22,6 +22,9 @@ class ParameterGatherer : public std::enable_shared_from_this<ParameterGatherer>
  public:
   static constexpr int kRoot = 0;  // The root module's unit is the first to be added.
 
+  // Makes the copies that these parameters' layouts keep, where they are missing.
+  static void GatherKept(const std::vector<nn::Parameter*>& parameters);
+
   // Returns the unit's number. The root is first expected to call the blocks in this order.
   int AddUnit(std::vector<nn::Parameter*> parameters, bool is_block);
 
@@ -46,8 +49,7 @@ class ParameterGatherer : public std::enable_shared_from_this<ParameterGatherer>
   std::vector<Source> SourcesOf(int unit) const;
   std::shared_ptr<UnitCall> Open(int unit, std::vector<Source> sources);
   void Close(const std::shared_ptr<UnitCall>& call);
-  std::shared_ptr<const std::function<Tensor()>> MakeReload(std::shared_ptr<UnitCall> call,
-                                                            size_t slot);
+  std::shared_ptr<const Reload> MakeReload(std::shared_ptr<UnitCall> call, size_t slot);
   void GatherForBackward(const std::shared_ptr<UnitCall>& call);
   void ReleaseBlocksBut(const UnitCall* kept, const UnitCall* also_kept = nullptr);
 

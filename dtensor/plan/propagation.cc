@@ -255,6 +255,8 @@ class Propagation {
       if (!KeepsBoxes(plan.outputs.back(), output.factors)) return;
     }
     int changes = 0;
+    const double imbalance = Imbalance(roles);
+    double cost = 0;
     for (int i = 0; i < input_count(); ++i) {
       const Spec& from = inputs_[i];
       for (int axis = 0; axis < mesh_.ndim(); ++axis) {
@@ -270,10 +272,11 @@ class Propagation {
       plan.bytes_received =
           Saturate(plan.bytes_received + static_cast<__int128>(SizeOf(from.dtype())) *
                                              ElementsReceived(PlanRedistribution(from, to)));
-      if (best_ && plan.bytes_received > best_->bytes_received) return;
+      cost = static_cast<double>(plan.bytes_received) * imbalance;
+      if (best_ && cost > best_cost_) return;
     }
-    if (best_ && std::tuple(plan.bytes_received, changes, LargestShards(plan)) >=
-                     std::tuple(best_->bytes_received, best_changes_, LargestShards(*best_))) {
+    if (best_ && std::tuple(cost, changes, LargestShards(plan)) >=
+                     std::tuple(best_cost_, best_changes_, LargestShards(*best_))) {
       return;
     }
     for (int axis = 0; axis < mesh_.ndim(); ++axis) {
@@ -287,7 +290,24 @@ class Propagation {
     }
     best_ = std::move(plan);
     best_roles_ = roles;
+    best_cost_ = cost;
     best_changes_ = changes;
+  }
+
+  // How many times the average rank's work the fullest rank has. All wait for that rank, and a move
+  // brings it as much more than the others.
+  double Imbalance(const Roles& roles) const {
+    double imbalance = 1;
+    for (const char factor : factors_) {
+      int64_t parts = 1;
+      for (int axis = 0; axis < mesh_.ndim(); ++axis) {
+        if (roles[axis].factor == factor) parts *= mesh_.size(axis);
+      }
+      const int64_t size = sizes_[factor];
+      if (size % parts == 0) continue;
+      imbalance *= static_cast<double>((size / parts + 1) * parts) / static_cast<double>(size);
+    }
+    return imbalance;
   }
 
   // The elements of the inputs that the first rank holds, whose shards are the largest.
@@ -308,6 +328,7 @@ class Propagation {
 
   std::optional<OpPlan> best_;
   Roles best_roles_ = {};
+  double best_cost_ = 0;
   int best_changes_ = 0;
 };
 

@@ -18,8 +18,9 @@ struct OpPlan {
   int64_t bytes_received = 0;  // By those redistributions, over all ranks.
 };
 
-// The valid shardings that are cheapest to reach. Ties keep the inputs' own, and then leave the
-// fullest rank the least work. Throws if the inputs do not fit the rule or share no mesh and device
+// The valid shardings that are cheapest to reach. Traffic is weighed by how far the fullest rank's
+// work would then exceed the average. Ties keep the inputs' own, and then leave that rank the least
+// to hold. Throws if the inputs do not fit the rule or share no mesh and device
 // kind. The caller adds the op's name and specs.
 OpPlan Propagate(const Rule& rule, std::span<const Spec> inputs);
 

@@ -17,6 +17,9 @@ struct AttentionArgs {
   RandomPlace place;  // Its strides are those of [batch, query, kv_head, group, key].
   // Whether the spans, if there are any, only limit each row of the batch to its first keys.
   bool only_lengths = false;
+  // The number of the first key, if the tensors hold only a part of the keys. Positions and spans
+  // count all keys; the bias and `place` count only those of the part.
+  int64_t first_key = 0;
 };
 
 // A query's position among the keys, and the keys that its document and its row's length leave it.

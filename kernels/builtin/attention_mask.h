@@ -31,19 +31,27 @@ struct KeyRange {
 class AttentionMask {
  public:
   // `spans` may be null. It must be in memory that the mask's user can read.
-  AttentionMask(const AttentionArgs& args, const AttentionTensors& tensors, const QuerySpan* spans)
+  AttentionMask(const AttentionArgs& args, int64_t queries, int64_t keys,
+                const QuerySpan* spans = nullptr)
       : spans_(spans),
-        queries_(tensors.query.size(1)),
-        keys_(tensors.key.size(1)),
+        queries_(queries),
+        keys_(keys),
         first_query_(args.first_query),
+        first_key_(args.first_key),
         window_(args.window),
         causal_(args.causal) {}
+  AttentionMask(const AttentionArgs& args, const AttentionTensors& tensors, const QuerySpan* spans)
+      : AttentionMask(args, tensors.query.size(1), tensors.key.size(1), spans) {}
   AttentionMask(const AttentionArgs& args, const AttentionTensors& tensors)
       : AttentionMask(args, tensors, tensors.spans.data<QuerySpan>()) {}
 
+  // This and the results below count from the first key that the tensors hold.
   WEFT_INLINE QuerySpan SpanOf(int64_t batch, int64_t query) const {
-    if (spans_ == nullptr) return {first_query_ + query, 0, keys_};
-    return spans_[batch * queries_ + query];
+    if (spans_ == nullptr) return {first_query_ + query - first_key_, 0, keys_};
+    const QuerySpan span = spans_[batch * queries_ + query];
+    const KeyRange keys =
+        KeyRange{span.first_key - first_key_, span.end_key - first_key_}.Within({0, keys_});
+    return {span.position - first_key_, keys.begin, keys.end};
   }
 
   // Returns the keys that one query of one row of the batch sees.
@@ -84,7 +92,7 @@ class AttentionMask {
 
  private:
   const QuerySpan* spans_;
-  int64_t queries_, keys_, first_query_, window_;
+  int64_t queries_, keys_, first_query_, first_key_, window_;
   bool causal_;
 };
 

@@ -1,9 +1,11 @@
 #include "weft/models/decoder/layers.h"
 
+#include <functional>
 #include <tuple>
 
 #include "weft/base/error.h"
 #include "weft/dtensor/nn/layers.h"
+#include "weft/dtensor/nn/mixture_of_experts.h"
 #include "weft/dtensor/ops/ops.h"
 #include "weft/models/decoder/key_value_cache.h"
 #include "weft/models/families/family.h"
@@ -177,6 +179,13 @@ class DecoderAttention : public DecoderModule {
   Module *query_norm_ = nullptr, *key_norm_ = nullptr;
 };
 
+DTensor Activate(ModelConfig::Activation activation, const DTensor& x) {
+  using enum ModelConfig::Activation;
+  if (activation == kRelu) return Relu(x);
+  if (activation == kSilu) return Silu(x);
+  return Gelu(x, activation == kGelu ? GeluForm::kExact : GeluForm::kTanh);
+}
+
 class DecoderMlp : public DecoderModule {
  public:
   DecoderMlp(const ModelConfig& config, const MlpDescription& description)
@@ -191,20 +200,13 @@ class DecoderMlp : public DecoderModule {
  protected:
   Tensors Forward(const Tensors& inputs) override {
     const DTensor& x = Only(inputs);
-    if (gate_ == nullptr) return {WithDropout((*down_)(Activate((*up_)(x))))};
+    if (gate_ == nullptr) return {WithDropout((*down_)(Activate(activation_, (*up_)(x))))};
     const DTensor gate = (*gate_)(x), up = (*up_)(x);
     const bool fused = activation_ == ModelConfig::Activation::kSilu;
-    return {WithDropout((*down_)(fused ? SwiGlu(gate, up) : Activate(gate) * up))};
+    return {WithDropout((*down_)(fused ? SwiGlu(gate, up) : Activate(activation_, gate) * up))};
   }
 
  private:
-  DTensor Activate(const DTensor& x) const {
-    using enum ModelConfig::Activation;
-    if (activation_ == kRelu) return Relu(x);
-    if (activation_ == kSilu) return Silu(x);
-    return Gelu(x, activation_ == kGelu ? GeluForm::kExact : GeluForm::kTanh);
-  }
-
   ModelConfig::Activation activation_;
   nn::Linear *gate_ = nullptr, *up_, *down_;
 };
@@ -215,7 +217,7 @@ class DecoderBlock : public DecoderModule {
       : attention_norm_(AddNorm("attention_norm", config, description.norm)),
         attention_(Add<DecoderAttention>("attention", config, description.attention, number)),
         mlp_norm_(AddNorm("mlp_norm", config, description.norm)),
-        mlp_(Add<DecoderMlp>("mlp", config, description.mlp)) {
+        mlp_(AddMlp(config, description.mlp)) {
     if (!description.output_norms) return;
     attention_output_norm_ = &AddNorm("attention_output_norm", config, description.norm);
     mlp_output_norm_ = &AddNorm("mlp_output_norm", config, description.norm);
@@ -231,6 +233,19 @@ class DecoderBlock : public DecoderModule {
   }
 
  private:
+  Module& AddMlp(const ModelConfig& config, const MlpDescription& description) {
+    if (!description.routed) return Add<DecoderMlp>("mlp", config, description);
+    const ModelConfig::Experts& experts = config.experts.value();
+    nn::ExpertOptions options = {.top_k = experts.top_k,
+                                 .normalize = experts.normalize,
+                                 .init = nn::Init::Normal(description.in.deviation)};
+    if (config.activation != ModelConfig::Activation::kSilu) {
+      options.activation = std::bind_front(Activate, config.activation);
+    }
+    return Add<nn::MixtureOfExperts>("moe", config.width, experts.mlp_width, experts.count,
+                                     options);
+  }
+
   Module& attention_norm_;
   Module& attention_;
   Module& mlp_norm_;

@@ -27,6 +27,10 @@ ParallelPlan DecoderPlan(const ModelConfig& config, const Placement& residual) {
       }
     }
     add("attention.out", into_stream);
+    if (block.mlp.routed) {
+      add("moe", ExpertTensorParallel(residual));
+      continue;
+    }
     if (block.mlp.gated) {
       add("mlp", whole_input);
       add("mlp.gate", ColumnWise());

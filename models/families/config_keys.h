@@ -12,7 +12,7 @@
 // Checked readers of the keys of a config.json. Their errors name the file and the key.
 namespace weft::internal {
 
-inline constexpr int64_t kMaxBlocks = 4096;
+inline constexpr int64_t kMaxBlocks = 4096, kMaxExperts = 4096;
 // The limit on any one dim, which keeps the product of two from overflowing.
 inline constexpr int64_t kMaxConfigSize = 1 << 24;
 

@@ -42,6 +42,8 @@ struct MlpDescription {
   bool gated = false;
   ProjectionDescription in, out;
   std::optional<double> output_dropout;
+  // It is the config's mixture of experts, which is gated and has no biases.
+  bool routed = false;
 };
 
 // The attention and the MLP each have a norm before them and a residual connection around them.

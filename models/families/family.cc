@@ -10,12 +10,15 @@ Family Gemma3Family();
 Family Gpt2Family();
 Family LlamaFamily();
 Family MistralFamily();
+Family MixtralFamily();
 Family Qwen2Family();
 Family Qwen3Family();
+Family Qwen3MoeFamily();
 
 std::span<const Family> Families() {
-  static const std::vector<Family> kFamilies = {Gemma3Family(),  Gpt2Family(),  LlamaFamily(),
-                                                MistralFamily(), Qwen2Family(), Qwen3Family()};
+  static const std::vector<Family> kFamilies = {Gemma3Family(),  Gpt2Family(),    LlamaFamily(),
+                                                MistralFamily(), MixtralFamily(), Qwen2Family(),
+                                                Qwen3Family(),   Qwen3MoeFamily()};
   return kFamilies;
 }
 

@@ -10,7 +10,8 @@
 
 namespace weft::internal {
 
-// How a family's files name its tensors. In a path, '#' stands for a block's number.
+// How a family's files name its tensors. In a path, '#' stands for a block's number. If the
+// file's path has a '*', the parameter is a stack of tensors along its dim 0, which '*' numbers.
 struct FileNames {
   std::string_view prefix;  // Every name but the head's starts with it. Some files leave it out.
   std::vector<std::pair<std::string_view, std::string_view>> paths;  // weft's, then the file's.

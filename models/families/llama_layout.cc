@@ -54,6 +54,18 @@ void ReadWindows(const Json& json, ModelConfig& config,
   }
 }
 
+ModelConfig::Experts ReadExperts(const Json& json, int64_t default_count, int64_t default_top_k) {
+  const std::initializer_list<std::string_view> keys = {"num_local_experts", "num_experts"};
+  ModelConfig::Experts experts;
+  experts.count = FindAny(json, keys) ? ReadSize(json, keys, kMaxExperts) : default_count;
+  experts.top_k = ReadSizeOr(json, "num_experts_per_tok", default_top_k);
+  if (experts.top_k > experts.count) {
+    json.Refuse(fmt::format("sends each token to {} experts (num_experts_per_tok), but has only {}",
+                            experts.top_k, experts.count));
+  }
+  return experts;
+}
+
 DecoderDescription DescribeLlamaLayout(const ModelConfig& config) {
   const ProjectionDescription heads = {.bias = config.attention_bias,
                                        .deviation = config.init_deviation};
@@ -65,13 +77,14 @@ DecoderDescription DescribeLlamaLayout(const ModelConfig& config) {
         window > 0 ? config.window_rope.value_or(config.rope) : config.rope;
     const double factor = rope.scaling ? rope.scaling->attention_factor : 1;
     const double scale = config.attention_scale.value_or(1 / std::sqrt(config.head_dim));
-    decoder.blocks.push_back({NormKind::kRmsNorm,
-                              {.in = heads,
-                               .out = heads,
-                               .rotary_frequencies = RopeFrequencies(rope, config.head_dim),
-                               .scale = scale * factor * factor,
-                               .window = window},
-                              {.gated = true, .in = mlp, .out = mlp}});
+    decoder.blocks.push_back(
+        {NormKind::kRmsNorm,
+         {.in = heads,
+          .out = heads,
+          .rotary_frequencies = RopeFrequencies(rope, config.head_dim),
+          .scale = scale * factor * factor,
+          .window = window},
+         {.gated = true, .in = mlp, .out = mlp, .routed = config.HasExperts(block)}});
   }
   return decoder;
 }

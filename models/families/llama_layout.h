@@ -19,7 +19,11 @@ void ReadLlamaLayout(const Json& json, ModelConfig& config,
 void ReadWindows(const Json& json, ModelConfig& config,
                  const std::function<bool(int64_t block)>& slides);
 
-// RMS norms, rotary positions, grouped queries and a gated MLP, with the config's windows.
+// Reads how many experts there are, and how many of them a token goes to.
+ModelConfig::Experts ReadExperts(const Json& json, int64_t default_count, int64_t default_top_k);
+
+// RMS norms, rotary positions, grouped queries and a gated MLP, with the config's windows and
+// experts.
 DecoderDescription DescribeLlamaLayout(const ModelConfig& config);
 
 // `own_paths` take precedence over Llama's.

@@ -32,10 +32,19 @@ std::vector<std::pair<std::string, std::string>> Presets() {
   "max_position_embeddings": 32768, "intermediate_size": 14336, "num_hidden_layers": 32,
   "num_attention_heads": 32, "num_key_value_heads": 8, "rms_norm_eps": 1e-5, "eos_token_id": 2,
   "sliding_window": 4096})"},
+      {"mixtral-8x7b", R"({"model_type": "mixtral", "vocab_size": 32000, "hidden_size": 4096,
+  "max_position_embeddings": 32768, "intermediate_size": 14336, "num_hidden_layers": 32,
+  "num_attention_heads": 32, "num_key_value_heads": 8, "num_local_experts": 8,
+  "num_experts_per_tok": 2, "eos_token_id": 2})"},
       {"qwen3-32b", R"({"model_type": "qwen3", "vocab_size": 151936, "hidden_size": 5120,
   "max_position_embeddings": 40960, "intermediate_size": 25600, "num_hidden_layers": 64,
   "num_attention_heads": 64, "num_key_value_heads": 8, "head_dim": 128, "rope_theta": 1000000,
   "eos_token_id": 151645})"},
+      {"qwen3-235b", R"({"model_type": "qwen3_moe", "vocab_size": 151936, "hidden_size": 4096,
+  "max_position_embeddings": 40960, "intermediate_size": 12288, "num_hidden_layers": 94,
+  "num_attention_heads": 64, "num_key_value_heads": 4, "head_dim": 128, "rope_theta": 1000000,
+  "num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 1536,
+  "norm_topk_prob": true, "eos_token_id": 151645})"},
   };
 }
 

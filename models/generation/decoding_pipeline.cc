@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "weft/dtensor/nn/mixture_of_experts.h"
 #include "weft/dtensor/nn/parameter_state.h"
 #include "weft/dtensor/ops/creation.h"
 #include "weft/kernels/builtin/copy.h"
@@ -12,17 +13,26 @@ namespace weft::internal {
 namespace {
 
 // A graph keeps all that its step allocates, which would be the whole stage if a wrapper gathers or
-// casts the parameters for each call.
+// casts the parameters for each call. Nor can it hold experts, whose sizes are read from the GPU.
 bool SuitsGraph(nn::Module& stage) {
-  return stage.device() == DeviceKind::kCuda &&
+  return stage.device() == DeviceKind::kCuda && nn::MixtureOfExperts::FindAll(stage).empty() &&
          std::ranges::all_of(stage.Parameters(), [](const nn::Parameter* parameter) {
            const ParameterState& state = ParameterState::Of(*parameter);
            return state.layouts.IsCompute(state.value.spec());
          });
 }
 
+Job ServingOn(const nn::Module& stage) { return {.mesh = stage.mesh(), .inference = true}; }
+
+// Experts are passed over, since tokens travel to them.
 bool ComputesWhole(nn::Module& stage, const MeshAxis& axis) {
+  std::set<const nn::Parameter*> routed;
+  for (nn::MixtureOfExperts* layer : nn::MixtureOfExperts::FindAll(stage)) {
+    if (layer->down().spec().placement(stage.mesh().Axis(axis.name)).dim() > 0) continue;
+    routed.insert({&layer->gate(), &layer->up(), &layer->down()});
+  }
   return std::ranges::all_of(stage.Parameters(), [&](const nn::Parameter* parameter) {
+    if (routed.contains(parameter)) return true;
     const Spec spec = ParameterState::Of(*parameter).layouts.Compute(parameter->spec());
     return spec.placement(spec.mesh().Axis(axis.name)).is_replicate();
   });
@@ -38,14 +48,17 @@ void Overwrite(DTensor& fixed, const DTensor& value) {
 
 Spec RowsSpec(const nn::Module& stage, const Shape& shape, DType dtype, bool split_rows) {
   const DeviceMesh& mesh = stage.mesh();
-  return {mesh, shape, split_rows ? Job::RowPlacements(mesh) : Placements(mesh.ndim(), Replicate()),
-          dtype, stage.device()};
+  Placements placements(mesh.ndim(), Replicate());
+  for (const MeshAxis& axis : ServingOn(stage).RowAxes()) {
+    if (split_rows) placements[mesh.Axis(axis.name)] = Shard(0);
+  }
+  return {mesh, shape, std::move(placements), dtype, stage.device()};
 }
 
 int64_t DecodingPipeline::RowShards(const Pipe& pipe) {
-  const Job first = {pipe.stage(0).mesh()};
+  const Job first = ServingOn(pipe.stage(0));
   for (const auto& stage : pipe.stages()) {
-    const std::vector<MeshAxis> axes = Job{stage->mesh()}.RowAxes();
+    const std::vector<MeshAxis> axes = ServingOn(*stage).RowAxes();
     const auto suits = [&](const MeshAxis& axis) { return ComputesWhole(*stage, axis); };
     if (axes != first.RowAxes() || !std::ranges::all_of(axes, suits)) return 1;
   }

@@ -32,8 +32,8 @@ class DecodingPipeline {
     DTensor output;  // It is undefined outside the last stage.
   };
 
-  // Into how many shards dp and fsdp can split the rows. It is 1 unless all stages have them alike,
-  // and compute with weights that are whole on them.
+  // Into how many shards a Job's RowAxes can split the rows. It is 1 unless all stages have them
+  // alike, and compute with weights that are whole on them.
   static int64_t RowShards(const Pipe& pipe);
   // How many stages can work at the same time.
   static int64_t PipelineRanks(const Pipe& pipe);

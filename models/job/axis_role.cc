@@ -10,7 +10,7 @@ namespace weft {
 namespace {
 
 // In the order of AxisRole.
-constexpr std::array<std::string_view, 4> kAxisNames = {"pp", "dp", "fsdp", "tp"};
+constexpr std::array<std::string_view, 6> kAxisNames = {"pp", "dp", "fsdp", "ep", "cp", "tp"};
 
 }  // namespace
 
@@ -23,7 +23,7 @@ std::optional<AxisRole> RoleOfAxis(std::string_view name) {
 }
 
 bool SplitsRows(AxisRole role) {
-  return role == AxisRole::kData || role == AxisRole::kFullySharded;
+  return role == AxisRole::kData || role == AxisRole::kFullySharded || role == AxisRole::kExpert;
 }
 
 std::string AxisRoleNames() {

@@ -16,6 +16,8 @@ enum class AxisRole : uint8_t {
   kPipeline,      // "pp" holds different stages.
   kData,          // "dp" splits the rows of a batch.
   kFullySharded,  // "fsdp" splits the rows and the stored parameters.
+  kExpert,        // "ep" splits the rows and the experts.
+  kContext,       // "cp" splits the positions of each row.
   kTensor,        // "tp" splits each layer.
 };
 

@@ -3,6 +3,7 @@
 #include <absl/strings/numbers.h>
 
 #include <algorithm>
+#include <cmath>
 #include <type_traits>
 
 #include "weft/base/error.h"
@@ -16,6 +17,10 @@ bool AxisSplitsRows(const MeshAxis& axis) {
   return role && SplitsRows(*role) && axis.size > 1;
 }
 
+bool AxisSplitsPositions(const MeshAxis& axis) {
+  return RoleOfAxis(axis.name) == AxisRole::kContext && axis.size > 1;
+}
+
 }  // namespace
 
 int Job::SizeOf(AxisRole role) const {
@@ -25,7 +30,9 @@ int Job::SizeOf(AxisRole role) const {
 
 std::vector<MeshAxis> Job::RowAxes() const {
   std::vector<MeshAxis> axes;
-  std::ranges::copy_if(mesh.axes(), std::back_inserter(axes), AxisSplitsRows);
+  std::ranges::copy_if(mesh.axes(), std::back_inserter(axes), [&](const MeshAxis& axis) {
+    return AxisSplitsRows(axis) || (inference && AxisSplitsPositions(axis));
+  });
   return axes;
 }
 
@@ -33,6 +40,18 @@ int Job::RowRanks() const {
   int ranks = 1;
   for (const MeshAxis& axis : RowAxes()) ranks *= axis.size;
   return ranks;
+}
+
+std::vector<std::string> Job::ShardAxes() const {
+  using enum AxisRole;
+  std::vector<std::string> axes;
+  if (inference || !mesh.FindAxis(format_as(kFullySharded))) return axes;
+  for (const auto& [name, size] : mesh.axes()) {
+    const std::optional<AxisRole> role = RoleOfAxis(name);
+    if (size > 1 && (role == kFullySharded || role == kExpert || role == kContext))
+      axes.push_back(name);
+  }
+  return axes;
 }
 
 int64_t Job::Microbatches() const {
@@ -54,7 +73,9 @@ std::vector<DeviceMesh> Job::StageMeshes() const {
 Placements Job::RowPlacements(const DeviceMesh& stage_mesh) {
   Placements placements;
   for (const MeshAxis& axis : stage_mesh.axes()) {
-    placements.push_back(AxisSplitsRows(axis) ? Placement(Shard(0)) : Replicate());
+    placements.push_back(AxisSplitsRows(axis)        ? Placement(Shard(0))
+                         : AxisSplitsPositions(axis) ? Placement(Shard(1))
+                                                     : Replicate());
   }
   return placements;
 }
@@ -74,6 +95,9 @@ void Job::Check() const {
   }
   if (options.microbatches < 0) Fail("there cannot be {} microbatches", options.microbatches);
   if (options.stages_per_rank < 0) Fail("a rank cannot have {} stages", options.stages_per_rank);
+  if (!std::isfinite(options.balance_loss) || options.balance_loss < 0) {
+    Fail("--balance-loss must be 0 or more, not {}", options.balance_loss);
+  }
   if (options.schedule == ScheduleKind::kForwardOnly) {
     Fail("the schedule {} has no backward passes, so it cannot train", options.schedule);
   }
@@ -92,6 +116,8 @@ void ParseField(const JobField& field, const std::string& text) {
       *value = ParseDType(text);
     } else if constexpr (std::is_same_v<T, ScheduleKind>) {
       *value = ParseScheduleKind(text);
+    } else if constexpr (std::is_same_v<T, ShardLevel>) {
+      *value = ParseShardLevel(text);
     } else if constexpr (std::is_same_v<T, DeviceMesh>) {
       *value = DeviceMesh::Parse(text);
     } else if constexpr (std::is_same_v<T, bool>) {

@@ -8,6 +8,7 @@
 
 #include "weft/base/dtype.h"
 #include "weft/dtensor/optim/rate_schedule.h"
+#include "weft/dtensor/parallel/shard_level.h"
 #include "weft/mesh/placement.h"
 #include "weft/models/job/axis_role.h"
 #include "weft/pipeline/schedule/generators.h"
@@ -33,6 +34,13 @@ struct TrainerOptions {
   // What gradients and activations travel as when they are summed over ranks. It is f32, or bf16
   // for a model that computes in bf16.
   DType reduce_dtype = DType::kF32;
+  // These two say what the fsdp axis shards, as in FullyShardOptions.
+  ShardLevel shard = ShardLevel::kParameters;
+  bool keep_gathered = false;
+  // Keeps the results of products and attention, and recomputes the rest. `recompute` wins over it.
+  bool selective_recompute = false;
+  // The loss gains this many times the routers' balance loss, averaged over the layers of experts.
+  double balance_loss = 0;
 };
 
 // How a model is trained or served, apart from the model itself and its data. A new field also
@@ -41,13 +49,18 @@ struct Job {
   // The size of the axis with this role, which is 1 if the mesh has none.
   int SizeOf(AxisRole role) const;
   bool pipelined() const { return SizeOf(AxisRole::kPipeline) > 1; }
-  // The axes with several ranks that split the rows of a batch, and how many ranks that makes.
+  // The axes with several ranks that split the rows of a batch, and how many ranks that makes. A
+  // job that serves splits no positions, so there cp is among them.
   std::vector<MeshAxis> RowAxes() const;
   int RowRanks() const;
+  // The axes with several ranks that the stored parameters are sharded over. If the mesh has fsdp,
+  // of any size, they are fsdp, ep and cp.
+  std::vector<std::string> ShardAxes() const;
   // These two apply the options' defaults and limits.
   int64_t Microbatches() const;
   ScheduleKind Schedule() const;
-  // The mesh of each pipeline stage, and the layout of a batch on such a mesh.
+  // The mesh of each pipeline stage, and the layout of a training batch, [rows, positions, ...], on
+  // such a mesh.
   std::vector<DeviceMesh> StageMeshes() const;
   static Placements RowPlacements(const DeviceMesh& stage_mesh);
 
@@ -77,7 +90,9 @@ struct JobField {
   enum class Resume : uint8_t { kAlways, kWithSamePipeline, kNever };
 
   std::string_view name;  // The flag, without its dashes.
-  std::variant<bool*, int*, int64_t*, uint64_t*, double*, DType*, ScheduleKind*, DeviceMesh*> value;
+  std::variant<bool*, int*, int64_t*, uint64_t*, double*, DType*, ScheduleKind*, ShardLevel*,
+               DeviceMesh*>
+      value;
   int commands;
   std::string_view help;
   Resume resume = Resume::kAlways;
@@ -104,10 +119,19 @@ inline std::vector<JobField> JobFields(Job& job) {
        kWithSamePipeline},
       {"recompute", &options.recompute, kTraining,
        "Run each block again in backward, to save memory"},
+      {"selective-recompute", &options.selective_recompute, kTraining,
+       "Keep the results of products and attention, and recompute the rest"},
+      {"shard", &options.shard, kTraining,
+       "What fsdp shards: optimizer, gradients or parameters (ZeRO-1, 2 or 3)", kAlways,
+       "parameters"},
+      {"keep-gathered", &options.keep_gathered, kTraining,
+       "Gather sharded parameters once a step, not twice a microbatch"},
       {"sequence-parallel", &options.sequence_parallel, kTraining,
        "Split positions over tp between the products"},
       {"reduce-dtype", &options.reduce_dtype, kTraining,
        "What sums over ranks travel as: f32, or bf16 with --dtype bf16", kAlways, "f32"},
+      {"balance-loss", &options.balance_loss, kTraining,
+       "The weight of the routers' balance loss, for a model with experts"},
       {"dropout", &job.dropout, kTraining, "Replaces the config's dropout rates"},
       {"lr", &options.rate.peak, kTrain, "AdamW's learning rate"},
       {"warmup", &options.rate.warmup_steps, kTrain,

@@ -22,11 +22,13 @@ struct ParallelRecipe {
   std::function<double(nn::Module&)> cost;
   // The modules that recomputation runs again. By default they are the model's children.
   std::vector<nn::Module*> recomputed;
+  // The plan for the ep axis, for experts of your own. Every MixtureOfExperts is split without it.
+  ParallelPlan expert_parallel;
 };
 
 // Places a sequence of modules as `job` says: it cuts them into stages, binds those, and applies
-// tensor parallelism, recomputation, sharding and dtypes. Fill the parameters afterwards, so that
-// no rank ever holds more than its share. Collective over the job's mesh.
+// tensor and expert parallelism, recomputation, sharding and dtypes. Fill the parameters
+// afterwards, so that no rank ever holds more than its share. Collective over the job's mesh.
 Pipe BuildStages(World& world, const Job& job, nn::Sequential& model,
                  const ParallelRecipe& recipe = {});
 

@@ -79,7 +79,7 @@ class Lister {
     bool must_recompute = job.options.recompute;
     for (const int count : MicrobatchCounts(job)) {
       job.options.microbatches = count;
-      if (job.LocalRows() * job.options.sequence > kMaxLocalTokens) break;
+      if (job.LocalTokens() > kMaxLocalTokens) break;
       if (!must_recompute) {
         job.options.recompute = false;
         const Fitting plain = AddSchedules(job, candidates);
@@ -117,7 +117,7 @@ class Lister {
     std::vector<int> counts;
     for (int64_t rows = 1; counts.empty() || counts.back() > 1; rows *= 2) {
       const int64_t count = (local - 1) / rows + 1;
-      if (count * job.config.blocks > kMaxBlockPasses) continue;
+      if (count * job.PassSize() > kMaxBlockPasses) continue;
       if (!counts.empty() && 2 * count < job.SizeOf(AxisRole::kPipeline)) break;
       counts.push_back(static_cast<int>(count));
     }

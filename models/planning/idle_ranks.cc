@@ -29,6 +29,16 @@ std::vector<IdleSplit> FindIdleSplits(const ModelJob& job,
     AddIfIdle(job.inference ? "the prompts" : "the rows of a microbatch",
               job.options.batch / (job.inference ? 1 : job.Microbatches()), data_axes, splits);
   }
+  const auto axis_of = [&](AxisRole role) {
+    return MeshAxis{std::string(format_as(role)), job.SizeOf(role)};
+  };
+  if (!job.inference) {
+    AddIfIdle("the positions of a row", job.options.sequence, {axis_of(AxisRole::kContext)},
+              splits);
+  }
+  if (job.config.experts) {
+    AddIfIdle("the experts", job.config.experts->count, {axis_of(AxisRole::kExpert)}, splits);
+  }
 
   std::set<int64_t> seen;
   for (const auto& [name, spec] : parameters) {

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "weft/base/error.h"
+#include "weft/dtensor/nn/parameter_state.h"
 #include "weft/kernels/trace.h"
 #include "weft/models/generate.h"
 #include "weft/models/planning/generation_sample.h"
@@ -12,23 +13,37 @@
 namespace weft::internal {
 namespace {
 
-std::vector<PlacedParameter> Fill(World& world, LanguageModel& model) {
+void AddStepBytes(const nn::Parameter& parameter, bool trains, StepBytes& bytes) {
+  if (!parameter.value().has_local()) return;
+  const auto size = [rank = parameter.value().world().rank()](const Spec& spec) {
+    return spec.BoxOf(rank).elements() * SizeOf(spec.dtype());
+  };
+  const ParameterLayouts& layouts = ParameterState::Of(parameter).layouts;
+  const Spec& stored = parameter.spec();
+  if (layouts.keep_compute_copy && !layouts.IsCompute(stored)) {
+    bytes.copies += size(layouts.Compute(stored));
+  }
+  if (trains) bytes.gradients += size(layouts.Gradient(stored));
+}
+
+JobParameters Fill(World& world, LanguageModel& model, bool trains) {
   const TraceSpan span(world.tracer(), kWeightsSpan);
   model.Initialize();
   world.device().ResetPeak();  // Drawing the weights is no part of the job.
-  std::vector<PlacedParameter> placed;
+  JobParameters parameters;
   std::set<std::string_view> seen;
   for (const nn::Parameter* parameter : model.Parameters()) {
+    AddStepBytes(*parameter, trains, parameters.bytes);
     if (!seen.insert(parameter->name()).second) continue;
-    placed.push_back({parameter->name(), parameter->spec()});
+    parameters.placed.push_back({parameter->name(), parameter->spec()});
   }
-  return placed;
+  return parameters;
 }
 
-std::vector<PlacedParameter> RunGenerationJob(World& world, const ModelJob& job) {
+JobParameters RunGenerationJob(World& world, const ModelJob& job) {
   LanguageModel model(job.config);
   BuildStages(world, job, model, model.Recipe());
-  std::vector<PlacedParameter> placed = Fill(world, model);
+  JobParameters placed = Fill(world, model, /*trains=*/false);
   const TraceSpan step(world.tracer(), kStepSpan);
   GenerationSample(job).Run(model);
   return placed;
@@ -36,13 +51,22 @@ std::vector<PlacedParameter> RunGenerationJob(World& world, const ModelJob& job)
 
 }  // namespace
 
+int64_t ModelJob::PassSize() const {
+  if (!config.experts) return config.blocks;
+  return config.blocks * (1 + config.experts->count / SizeOf(AxisRole::kExpert) / kExpertsPerPass);
+}
+
 int64_t ModelJob::BlockPasses() const {
-  return inference ? config.blocks * GenerationSample(*this).Passes() / 4
-                   : config.blocks * Microbatches();
+  return inference ? PassSize() * GenerationSample(*this).Passes() / 4
+                   : PassSize() * Microbatches();
 }
 
 int64_t ModelJob::LocalRows() const {
   return (options.batch - 1) / (Microbatches() * RowRanks()) + 1;
+}
+
+int64_t ModelJob::LocalTokens() const {
+  return LocalRows() * ((options.sequence - 1) / SizeOf(AxisRole::kContext) + 1);
 }
 
 void CheckJob(const ModelJob& job) {
@@ -66,22 +90,22 @@ void CheckJob(const ModelJob& job) {
            options.sequence, job.config.blocks);
     }
     Fail("a plan for {} blocks has at most {} microbatches, not {}", job.config.blocks,
-         kMaxBlockPasses / job.config.blocks, job.Microbatches());
+         kMaxBlockPasses / job.PassSize(), job.Microbatches());
   }
   if (const int pp = job.SizeOf(AxisRole::kPipeline); job.mesh.size() > kMaxStageRanks / pp) {
     Fail("a plan with pp={} has at most {} ranks, not {}: the limit on pp times the ranks is {}",
          pp, kMaxStageRanks / pp, job.mesh.size(), kMaxStageRanks);
   }
-  if (!job.inference && job.LocalRows() * options.sequence > kMaxLocalTokens) {
+  if (!job.inference && job.LocalTokens() > kMaxLocalTokens) {
     Fail("a plan gives a rank at most {} tokens at once, not {}: use more microbatches",
-         kMaxLocalTokens, job.LocalRows() * options.sequence);
+         kMaxLocalTokens, job.LocalTokens());
   }
 }
 
-std::vector<PlacedParameter> RunJob(World& world, const ModelJob& job) {
+JobParameters RunJob(World& world, const ModelJob& job) {
   if (job.inference) return RunGenerationJob(world, job);
   Trainer trainer(world, job, job.config);
-  std::vector<PlacedParameter> placed = Fill(world, trainer.model());
+  JobParameters placed = Fill(world, trainer.model(), /*trains=*/true);
   const TraceSpan step(world.tracer(), kStepSpan);
   trainer.Step();
   return placed;

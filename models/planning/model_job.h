@@ -13,8 +13,9 @@
 namespace weft::internal {
 
 // A trace grows with blocks times passes. A pass is a microbatch; a chunk of prompts or a decoding
-// step counts as a quarter of one.
-inline constexpr int64_t kMaxBlockPasses = 1 << 16;
+// step counts as a quarter of one. A block with experts counts once more for each kExpertsPerPass
+// that a rank holds.
+inline constexpr int64_t kMaxBlockPasses = 1 << 16, kExpertsPerPass = 8;
 // The size of pp times the number of ranks: each traced rank holds the meshes of all stages.
 inline constexpr int64_t kMaxStageRanks = 1 << 24;
 // Of one microbatch on one rank.
@@ -27,9 +28,12 @@ inline constexpr std::string_view kWeightsSpan = "weights", kStepSpan = "step";
 // One step of `weft train`, or one `weft generate` for a batch of prompts that have
 // options.sequence tokens each.
 struct ModelJob : Job {
+  // How many block passes one pass through the model counts as, and the whole job.
+  int64_t PassSize() const;
   int64_t BlockPasses() const;
   // Of the fullest rank's largest microbatch.
   int64_t LocalRows() const;
+  int64_t LocalTokens() const;
 
   ModelConfig config;
 };
@@ -42,8 +46,18 @@ struct PlacedParameter {
 // Throws if the job cannot run, or is past the limits above.
 void CheckJob(const ModelJob& job);
 
-// Runs the job on one rank, really or dry, from random weights. Returns the parameters of all
-// stages; a tied one is listed once.
-std::vector<PlacedParameter> RunJob(World& world, const ModelJob& job);
+// The bytes that a rank holds during a step for its parameters, beside the stored ones.
+struct StepBytes {
+  int64_t copies = 0;  // Gathered or cast parameters that last for the whole step.
+  int64_t gradients = 0;
+};
+
+struct JobParameters {
+  std::vector<PlacedParameter> placed;  // Those of all stages; a tied one is listed once.
+  StepBytes bytes;
+};
+
+// Runs the job on one rank, really or dry, from random weights.
+JobParameters RunJob(World& world, const ModelJob& job);
 
 }  // namespace weft::internal

@@ -23,9 +23,10 @@ double ModelFlops(const ModelJob& job, const std::vector<PlacedParameter>& tenso
   const ModelConfig& config = job.config;
   double block_weights = 0;
   for (const auto& [name, spec] : tensors) {
-    if (name.starts_with("blocks.") && name.ends_with(".weight") && spec.ndim() > 1) {
-      block_weights += static_cast<double>(spec.shape().product());
-    }
+    if (!name.starts_with("blocks.") || spec.ndim() < 2 || name.ends_with(".bias")) continue;
+    const bool stacked = !name.ends_with(".weight");  // A token meets only some of the experts.
+    const Shape met = stacked ? spec.shape().With(0, config.experts.value().top_k) : spec.shape();
+    block_weights += static_cast<double>(met.product());
   }
   const auto positions =
       static_cast<double>(job.options.sequence + (job.inference ? job.new_tokens - 1 : 0));
@@ -94,9 +95,12 @@ JobPlan MakePlan(const ModelJob& job, const Cluster& cluster,
   JobPlan plan = {.job = job};
   const DryRunOptions options = {.ranks = std::ranges::max(job.mesh.ranks()) + 1,
                                  .traced = FirstRankOfEachStage(job.mesh)};
+  std::vector<StepBytes> bytes(options.traced.size());
   const Trace trace = DryRun(options, [&](World& world) {
-    std::vector<PlacedParameter> placed = RunJob(world, job);
-    if (world.rank() == options.traced[0]) plan.tensors = std::move(placed);
+    JobParameters parameters = RunJob(world, job);
+    const size_t index = std::ranges::find(options.traced, world.rank()) - options.traced.begin();
+    bytes[index] = parameters.bytes;
+    if (index == 0) plan.tensors = std::move(parameters.placed);
   });
   Forecast forecast = Predict(trace, cluster, kStepSpan);
   if (inspect) inspect(trace, forecast);
@@ -109,7 +113,7 @@ JobPlan MakePlan(const ModelJob& job, const Cluster& cluster,
 
   for (size_t i = 0; i < trace.ranks.size(); ++i) {
     plan.ranks.push_back(
-        Summarize(trace.ranks[i], forecast.ranks[i], forecast.seconds, !job.inference, weights));
+        Summarize(trace.ranks[i], forecast.ranks[i], forecast.seconds, bytes[i], weights));
   }
   for (const auto& [name, spec] : plan.tensors) plan.parameters += spec.shape().product();
   plan.idle_splits = FindIdleSplits(job, plan.tensors);

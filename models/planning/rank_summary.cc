@@ -5,8 +5,6 @@
 #include <map>
 #include <utility>
 
-#include "weft/models/planning/model_job.h"
-
 namespace weft::internal {
 namespace {
 
@@ -140,7 +138,7 @@ class Summarizer {
 }  // namespace
 
 RankSummary Summarize(const Tracer& tracer, const Forecast::Rank& times, double step_seconds,
-                      bool has_gradients, const PhaseWeights& weights) {
+                      const StepBytes& bytes, const PhaseWeights& weights) {
   Summarizer summarizer(tracer, step_seconds, weights);
   for (size_t i = 0; i < times.events.size(); ++i) {
     summarizer.Add(tracer.events()[i], times.events[i]);
@@ -151,8 +149,9 @@ RankSummary Summarize(const Tracer& tracer, const Forecast::Rank& times, double 
   summary.traffic_seconds = times.traffic_seconds;
   summary.idle_seconds = times.idle_seconds;
   MemoryUse& memory = summary.memory;
+  memory.weights += bytes.copies;
   const int64_t rest = memory.peak - memory.weights - memory.optimizer;
-  memory.gradients = has_gradients ? std::min(memory.weights, rest) : 0;
+  memory.gradients = std::min(bytes.gradients, rest);
   memory.activations = rest - memory.gradients;
   return summary;
 }

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "weft/models/planning/model_job.h"
 #include "weft/trace/forecast.h"
 
 namespace weft::internal {
@@ -59,6 +60,6 @@ struct RankSummary {
 using PhaseWeights = std::function<double(std::string_view phase)>;
 
 RankSummary Summarize(const Tracer& tracer, const Forecast::Rank& times, double step_seconds,
-                      bool has_gradients, const PhaseWeights& weights = nullptr);
+                      const StepBytes& bytes, const PhaseWeights& weights = nullptr);
 
 }  // namespace weft::internal

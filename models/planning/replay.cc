@@ -31,7 +31,7 @@ BlockSample TraceModel(ModelJob job, int64_t blocks, const Cluster& cluster) {
   LayerCost whole = {.forward = forward.end - forward.start,
                      .backward = backward.end - backward.start,
                      .state = static_cast<double>(rank.memory.weights + rank.memory.optimizer),
-                     .gradients = static_cast<double>(rank.memory.weights),
+                     .gradients = static_cast<double>(rank.memory.gradients),
                      .kept = static_cast<double>(forward.bytes_after - forward.bytes_before)};
   whole.once = plan.step_seconds - kMicrobatches * (whole.forward + whole.backward);
   return {whole, static_cast<double>(std::max(forward.peak_bytes, backward.peak_bytes) -
@@ -52,8 +52,7 @@ std::vector<LayerCost> StageCosts(const LayerCosts& layers, std::span<const int>
 
 double HopSeconds(const ModelJob& job, const Cluster& cluster) {
   const TrainerOptions& options = job.options;
-  const int64_t bytes = job.LocalRows() * options.sequence * job.config.width *
-                        SizeOf(options.dtype) /
+  const int64_t bytes = job.LocalTokens() * job.config.width * SizeOf(options.dtype) /
                         (options.sequence_parallel ? job.SizeOf(AxisRole::kTensor) : 1);
   const std::array ends = {0, job.mesh.size() - 1};
   return CollectiveSeconds(cluster, format_as(CollectiveKind::kExchange), SpreadOf(cluster, ends),

@@ -73,7 +73,7 @@ void CheckSpace(const SearchSpace& space, int wanted) {
   ModelJob job = space.base;
   job.mesh = MeshOfRoles({{AxisRole::kData, space.devices}});
   if (job.options.microbatches == 0) {
-    job.options.microbatches = static_cast<int>(kMaxBlockPasses / job.config.blocks);
+    job.options.microbatches = static_cast<int>(kMaxBlockPasses / job.PassSize());
   }
   CheckJob(job);
 }

@@ -160,8 +160,10 @@ void ReadInPieces(const CheckpointReader& reader, const std::string& name, const
   }
 }
 
-void ReadInPieces(const CheckpointReader& reader, const std::string& name, const PieceSink& sink) {
-  ReadInPieces(reader, name, Box::Whole(reader.Get(name).shape), 0, sink);
+void ReadInPieces(const CheckpointReader& reader, const FileTensor& tensor, const PieceSink& sink) {
+  Box box = Box::Whole(reader.Get(tensor.parameter).shape);
+  if (tensor.expert) box = {box.offset.With(0, *tensor.expert), box.shape.With(0, 1)};
+  ReadInPieces(reader, tensor.parameter, box, tensor.expert ? 1 : 0, sink);
 }
 
 SafetensorsMetadata RecordMerge(const CheckpointReader& reader,
@@ -170,7 +172,7 @@ SafetensorsMetadata RecordMerge(const CheckpointReader& reader,
   WeightsChecksum weights;
   for (const FileTensor& tensor : tensors) {
     absl::crc32c_t crc{0};
-    ReadInPieces(reader, tensor.parameter,
+    ReadInPieces(reader, tensor,
                  [&](std::string_view piece) { crc = absl::ExtendCrc32c(crc, piece); });
     weights.Add(tensor.name, SafetensorsName(reader.Get(tensor.parameter).dtype), tensor.shape,
                 static_cast<uint32_t>(crc));
@@ -192,10 +194,10 @@ MergeResult MergeCheckpoint(const std::string& checkpoint, const std::string& ou
   const std::vector<FileTensor> tensors =
       result.is_model ? UnderModelNames(reader, files.at(kConfigFile)) : UnderOwnNames(reader);
   std::vector<SafetensorsWriter::Declaration> declarations;
-  for (const auto& [parameter, name, shape] : tensors) {
-    declarations.push_back({name, reader.Get(parameter).dtype, shape});
+  for (const FileTensor& tensor : tensors) {
+    declarations.push_back({tensor.name, reader.Get(tensor.parameter).dtype, tensor.shape});
     ++result.tensors;
-    result.elements += shape.product();
+    result.elements += tensor.shape.product();
   }
   if (result.is_model) files[kConfigFile] = WithDType(files[kConfigFile], declarations[0].dtype);
   if (!overwrite) CheckNothingIsLost(out, files);
@@ -205,7 +207,7 @@ MergeResult MergeCheckpoint(const std::string& checkpoint, const std::string& ou
   SafetensorsWriter writer(WeightsPath(out), std::move(declarations),
                            RecordMerge(reader, tensors, files));
   for (const FileTensor& tensor : tensors) {
-    ReadInPieces(reader, tensor.parameter, [&](std::string_view piece) {
+    ReadInPieces(reader, tensor, [&](std::string_view piece) {
       writer.Append(tensor.name, piece.data(), std::ssize(piece));
     });
   }

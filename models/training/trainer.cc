@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "weft/base/error.h"
+#include "weft/dtensor/nn/mixture_of_experts.h"
 #include "weft/dtensor/nn/named_parameters.h"
 #include "weft/dtensor/ops/elementwise.h"
 #include "weft/dtensor/ops/neural.h"
@@ -66,7 +67,7 @@ class Trainer::Parts {
     optimizer_.set_rate(job_.options.rate.At(steps() + 1));
     optimizer_.Step(job_.options.clip > 0 ? ClipScale(norm, job_.options.clip) : DTensor());
     optimizer_.ZeroGrad();
-    return {loss.ItemOr(0.0), norm.ItemOr(0.0)};
+    return {loss.ItemOr(0.0), norm.ItemOr(0.0), nn::TakeRoutingImbalance(model_, job_.mesh)};
   }
 
   double Loss(const RowSource& rows) {
@@ -105,14 +106,15 @@ class Trainer::Parts {
     const int64_t length = job_.options.sequence;
     const Shape shape = {count, length};
     const Box box = Spec(mesh, shape, placements).BoxOf(world_.rank());
-    std::vector<int64_t> tokens(box.elements());
-    for (int64_t i = 0; rows != nullptr && i < box.shape[0]; ++i) {
+    std::vector<int64_t> tokens(box.elements()), whole;
+    for (int64_t i = 0; rows != nullptr && i < box.shape[0] && !box.empty(); ++i) {
       const std::span<const int64_t> row = rows(first + box.offset[0] + i);
       if (std::ssize(row) != length + 1) {
         Fail("a row of the batch must have {} tokens, not {}", length + 1, row.size());
       }
-      std::ranges::copy(row.subspan(shift, length), tokens.begin() + i * length);
-      if (shift == 0) ReplacePadding(std::span(tokens).subspan(i * length, length), row.back());
+      whole.assign(row.begin() + shift, row.begin() + shift + length);
+      if (shift == 0) ReplacePadding(whole, row.back());
+      std::copy_n(whole.begin() + box.offset[1], box.shape[1], tokens.begin() + i * box.shape[1]);
     }
     return DTensor::FromLocal(world_, Tensor::FromVector(world_.device(), tokens, box.shape), mesh,
                               shape, placements);

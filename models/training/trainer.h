@@ -17,11 +17,14 @@ namespace weft {
 using RowSource = std::function<std::span<const int64_t>(int64_t row)>;
 
 struct StepResult {
-  double loss = 0;       // The mean over the batch's targets that are not ignored.
+  // The mean over the batch's targets that are not ignored, plus the weighted balance loss.
+  double loss = 0;
   double grad_norm = 0;  // Before clipping.
+  // As nn::TakeRoutingImbalance gives it, so it is 0 for a model without experts.
+  double expert_imbalance = 0;
 };
 
-// Trains a language model with AdamW on any mesh of the axes pp, dp, fsdp and tp. Every mesh gives
+// Trains a language model with AdamW on any mesh of a Job's axes. Every mesh gives
 // the same results, within rounding. Everything is collective over the mesh, and works in a dry
 // run.
 class Trainer {
@@ -45,7 +48,8 @@ class Trainer {
   // One step. A rank asks only for its own rows; without `rows`, every token is 0. The results are
   // the same on all ranks, and 0 in a dry run.
   StepResult Step(const RowSource& rows = nullptr);
-  // The loss of a batch with dropout off, as for validation. It changes nothing.
+  // The loss of a batch with dropout off and no balance loss, as for validation. It changes
+  // nothing.
   double Loss(const RowSource& rows = nullptr);
 
   // The weights and the optimizer's state, for SaveCheckpoint and LoadCheckpoint. Weights that are

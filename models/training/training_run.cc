@@ -189,6 +189,7 @@ TrainingRun::TrainingRun(RunRequest request) : request_(std::move(request)) {
   config_.SetDropout(job().dropout);
   Trainer::Check(request_.job.mesh, config_, job().options);
   CheckRate();
+  NoteIdleFlags();
   if (files_.weights_folder) LanguageModel(config_).CheckWeights(*files_.weights_folder);
   ReadText();
 }
@@ -229,6 +230,18 @@ void TrainingRun::CheckRate() {
     notes_.push_back(
         fmt::format("the cosine has ended by step {}, so later steps have the rate {}; {}",
                     rate.cosine_until, rate.floor, kAdvice));
+  }
+}
+
+// These are no errors, so that one command line serves several meshes and models.
+void TrainingRun::NoteIdleFlags() {
+  for (const char* flag : {"shard", "keep-gathered"}) {
+    if (!request_.given(flag) || !job().ShardAxes().empty()) continue;
+    notes_.push_back(fmt::format("--{} has no effect, since mesh {} has no fsdp axis to shard over",
+                                 flag, job().mesh));
+  }
+  if (job().options.balance_loss > 0 && !config_.experts) {
+    notes_.emplace_back("--balance-loss has no effect, since the model has no experts");
   }
 }
 

@@ -69,6 +69,7 @@ class TrainingRun {
 
   void Resume();
   void CheckRate();
+  void NoteIdleFlags();
   void FindFiles();
   void ReadText();
 

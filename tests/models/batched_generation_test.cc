@@ -46,10 +46,10 @@ TEST_CASE("each prompt of a batch gets the tokens that transformers gives it alo
   const testing::OnEachDevice each_device;
   const Texts prompts = Recorded("prompts");
   std::mt19937 random(1);
-  for (const char* name :
-       {"tiny_gpt2", "tiny_llama", "tiny_mistral", "tiny_qwen2", "tiny_qwen3", "tiny_gemma3"}) {
-    for (const char* axes :
-         {"tp=1", "dp=2,tp=2", "pp=3", "tp=4,pp=2", "dp=3,pp=2", "fsdp=2,dp=2"}) {
+  for (const char* name : {"tiny_gpt2", "tiny_llama", "tiny_mistral", "tiny_qwen2", "tiny_qwen3",
+                           "tiny_gemma3", "tiny_mixtral", "tiny_qwen3_moe"}) {
+    for (const char* axes : {"tp=1", "dp=2,tp=2", "pp=3", "tp=4,pp=2", "dp=3,pp=2", "fsdp=2,dp=2",
+                             "ep=4", "cp=2,ep=2,tp=2"}) {
       // These end tokens stop some prompts early, so rows come free at different times.
       Texts expected = Recorded(name);
       GenerateOptions options = {.tokens = 8, .chunk = 1 + static_cast<int64_t>(random() % 40)};

@@ -145,8 +145,8 @@ TEST_CASE("the stages that a job builds can have inputs and losses of their own"
 TEST_CASE("a job that cannot be placed is refused") {
   Launch({.ranks = 2}, [](World& world) {
     nn::Sequential model({std::make_shared<Block>()});
-    testing::ExpectError([&] { BuildStages(world, {.mesh = {{"ep", 2}}}, model); },
-                         {"\"ep\"", "pp, dp, fsdp and tp"});
+    testing::ExpectError([&] { BuildStages(world, {.mesh = {{"sp", 2}}}, model); },
+                         {"\"sp\"", "pp, dp, fsdp, ep, cp and tp"});
     testing::ExpectError([&] { BuildStages(world, {.mesh = {{"tp", 2}}}, model); },
                          {"no tensor-parallel plan"});
     testing::ExpectError([&] { BuildStages(world, {.mesh = {{"pp", 2}}}, model); }, {"2 stages"});

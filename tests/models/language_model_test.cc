@@ -8,6 +8,7 @@
 #include "weft/dtensor/ops/creation.h"
 #include "weft/dtensor/ops/neural.h"
 #include "weft/dtensor/ops/reductions.h"
+#include "weft/dtensor/ops/shape_ops.h"
 #include "weft/models/generate.h"
 #include "weft/tests/models/answers.h"
 #include "weft/tests/support/devices.h"
@@ -21,8 +22,9 @@ using testing::Expect;
 using testing::ExpectEq;
 using Ids = std::vector<int64_t>;
 
-constexpr const char* kModels[] = {"tiny_gpt2",    "tiny_llama", "untied_gpt2", "biased_llama",
-                                   "tiny_mistral", "tiny_qwen2", "tiny_qwen3",  "tiny_gemma3"};
+constexpr const char* kModels[] = {"tiny_gpt2",    "tiny_llama",    "untied_gpt2", "biased_llama",
+                                   "tiny_mistral", "tiny_qwen2",    "tiny_qwen3",  "tiny_gemma3",
+                                   "tiny_mixtral", "tiny_qwen3_moe"};
 constexpr const char* kFamilies[] = {"tiny_gpt2", "tiny_llama"};
 
 struct Case {
@@ -148,29 +150,34 @@ TEST_CASE("every mesh gives transformers' loss and gradients, with no implicit t
         }
         const std::vector<FileTensor> tensors = model.FileTensors();
         ExpectEq(tensors.size(), answers["grad_norms"].size());
-        for (size_t i = 0; i < tensors.size(); ++i) {
-          ExpectNear(Norm(model.Parameters()[i]->value().grad()).Item(),
-                     answers["grad_norms"].Get<double>(tensors[i].name), tensors[i].name);
+        const std::vector<nn::Parameter*> parameters = model.Parameters();
+        for (const FileTensor& tensor : tensors) {
+          DTensor grad = (*std::ranges::find(parameters, tensor.parameter, &nn::Parameter::name))
+                             ->value()
+                             .grad();
+          if (tensor.expert) grad = Select(grad, 0, *tensor.expert);
+          ExpectNear(Norm(grad).Item(), answers["grad_norms"].Get<double>(tensor.name),
+                     tensor.name);
         }
       });
     }
   }
 }
 
-TEST_CASE("a block trains with four all-reduces, or twice as many halves when split by position") {
+TEST_CASE("a block trains with four all-reduces, or with ten halves when split by position") {
   for (const char* name : kFamilies) {
     for (const bool by_position : {false, true}) {
-      WithModel({name, "tp=2", by_position},
-                [&](World& world, LanguageModel& model, const DeviceMesh& mesh) {
-                  const StrictScope strict(world);
-                  const Shape shape = {3, 8, model.config().width};
-                  const Placement layout = by_position ? Placement(Shard(1)) : Replicate();
-                  const DTensor x = Randn(world, mesh, shape, {layout}).RequireGrad();
-                  (*model.blocks()[1])(x).Backward(x.Detach());
-                  ExpectEq(x.grad().placements()[0], layout);
-                  ExpectEq(world.traffic().collectives, by_position ? 8 : 4);
-                  ExpectEq(world.traffic().elements_received, 4 * shape.product());
-                });
+      WithModel({name, "tp=2", by_position}, [&](World& world, LanguageModel& model,
+                                                 const DeviceMesh& mesh) {
+        const StrictScope strict(world);
+        const Shape shape = {3, 8, model.config().width};
+        const Placement layout = by_position ? Placement(Shard(1)) : Replicate();
+        const DTensor x = Randn(world, mesh, shape, {layout}).RequireGrad();
+        (*model.blocks()[1])(x).Backward(x.Detach());
+        ExpectEq(x.grad().placements()[0], layout);
+        ExpectEq(world.traffic().collectives, by_position ? 10 : 4);
+        ExpectEq(world.traffic().elements_received, (by_position ? 5 : 4) * shape.product());
+      });
     }
   }
 }

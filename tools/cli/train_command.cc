@@ -43,14 +43,18 @@ class ProgressPrinter {
 
  private:
   std::string JsonLine(const StepReport& report) const {
-    return fmt::format("{}\n", Json::Object()
-                                   .Set("step", report.step)
-                                   .Set("loss", report.result.loss)
-                                   .Set("grad_norm", report.result.grad_norm)
-                                   .Set("ms", report.seconds * 1e3)
-                                   .Set("lr", report.rate)
-                                   .Set("tokens_per_second", tokens_ / report.seconds)
-                                   .Set("saved", report.saved));
+    Json line = Json::Object()
+                    .Set("step", report.step)
+                    .Set("loss", report.result.loss)
+                    .Set("grad_norm", report.result.grad_norm)
+                    .Set("ms", report.seconds * 1e3)
+                    .Set("lr", report.rate)
+                    .Set("tokens_per_second", tokens_ / report.seconds)
+                    .Set("saved", report.saved);
+    if (const double imbalance = report.result.expert_imbalance; imbalance > 0) {
+      line.Set("expert_imbalance", imbalance);
+    }
+    return fmt::format("{}\n", line);
   }
 
   std::string TextLine(const StepReport& report) {
@@ -58,11 +62,13 @@ class ProgressPrinter {
     constexpr double kNewShare = 0.1;
     average_seconds_ += (report.seconds - average_seconds_) * (++printed_ <= 2 ? 1 : kNewShare);
     const int64_t last = arguments_.request.steps;
+    const double imbalance = report.result.expert_imbalance;
     const double left = average_seconds_ * static_cast<double>(last - report.step);
     return fmt::format(
-        "step {:>{}}/{}  loss {:7.4f}  grad norm {:8.4f}  lr {:.2e}  {:7.0f} tokens/s  {}{}\n",
+        "step {:>{}}/{}  loss {:7.4f}  grad norm {:8.4f}{}  lr {:.2e}  {:7.0f} tokens/s  {}{}\n",
         report.step, std::to_string(last).size(), last, report.result.loss, report.result.grad_norm,
-        report.rate, tokens_ / report.seconds,
+        imbalance > 0 ? fmt::format("  busiest expert {:.2f}x", imbalance) : "", report.rate,
+        tokens_ / report.seconds,
         report.step == last ? "done" : internal::FormatSeconds(left) + " left",
         report.saved ? "  saved in " + report.folder : "");
   }

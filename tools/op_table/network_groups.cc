@@ -70,6 +70,10 @@ constexpr Op kProducts[] = {
      [](Inputs in, const Settings&) { return DTensors{Matmul(in[0], in[1])}; }},
     {"linear", "input weight [bias]", "",
      [](Inputs in, const Settings&) { return DTensors{Linear(in[0], in[1], Optional(in, 2))}; }},
+    {"grouped_linear", "input weight", "counts",
+     [](Inputs in, const Settings& s) {
+       return DTensors{GroupedLinear(in[0], in[1], s.Integers("counts"))};
+     }},
     {"einsum", "operands...", "equation",
      [](Inputs in, const Settings& s) {
        return DTensors{Einsum(s.Text("equation"), {in.begin(), in.end()})};
@@ -120,7 +124,7 @@ std::vector<OpGroup> NetworkGroups() {
        kProducts},
       {"Networks",
        "Over a split dim, softmax, the norms and cross-entropy exchange a few numbers for each "
-       "row. Attention splits over batch and heads.",
+       "row. Attention splits over batch, heads and positions.",
        kNetworks},
   };
 }

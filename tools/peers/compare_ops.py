@@ -162,6 +162,7 @@ def network_cases() -> Iterator[Case]:
     yield from (case("matmul", x(2, 1, 5, 3), x(3, 3, 4)), case("matmul", x(3), x(2, 3, 4)))
     yield from (case("matmul", x(5), x(5)), case("linear", x(2, 5, 3), x(7, 3), x(7)))
     yield case("einsum", x(2, 5, 3), x(3, 4), equation="...ij,jk->k...i")
+    yield case("grouped_linear", x(7, 3), x(4, 5, 3), counts=[2, 0, 4, 1])
     yield case("einsum", x(3, 3), equation="ii->i")
     yield from (case(name, x(5, 7), dim=0) for name in ("softmax", "log_softmax"))
     yield case("layer_norm", x(3, 5, 2), x(5, 2), x(5, 2), normalized_shape=[5, 2])
@@ -207,6 +208,9 @@ SPECIAL: dict[str, Callable[..., Any]] = {
     "einsum": lambda *tensors, equation: torch.einsum(equation, *tensors),
     "embedding": torch.embedding,
     "gather": lambda tensor, at, dim: tensor.gather(dim, at),
+    "grouped_linear": lambda rows, weights, counts: torch.cat(
+        [part @ weight.T for part, weight in zip(rows.split(counts), weights, strict=True)]
+    ),
     "index_select": lambda tensor, at, dim: tensor.index_select(dim, at),
     "index_add": lambda tensor, at, source, dim: tensor.index_add(dim, at, source),
     "scatter_add": lambda tensor, at, source, dim: tensor.scatter_add(dim, at, source),

@@ -126,6 +126,25 @@ TINY: dict[str, dict[str, Any]] = {
             "sliding_attention": {"rope_type": "default", "rope_theta": 10.0},
         },
     },
+    # PyTorch's grouped product needs widths that 4 divides.
+    "tiny_mixtral": SMALL
+    | {
+        "model_type": "mixtral",
+        "intermediate_size": 20,
+        "num_local_experts": 3,
+        "sliding_window": 5,
+    },
+    "tiny_qwen3_moe": SMALL
+    | {
+        "model_type": "qwen3_moe",
+        "num_hidden_layers": 4,
+        "mlp_only_layers": [1],
+        "head_dim": 4,
+        "num_experts": 7,
+        "num_experts_per_tok": 3,
+        "moe_intermediate_size": 8,
+        "norm_topk_prob": True,
+    },
 }
 
 FULL, SLIDING = "full_attention", "sliding_attention"
@@ -158,6 +177,12 @@ VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "yarn_factor": ("tiny_qwen3", {"rope_parameters": YARN | {"attention_factor": 1.5}}),
     "yarn_ratio": ("tiny_qwen3", {"rope_parameters": YARN | {"mscale": 3, "mscale_all_dim": 1}}),
+    "plain_gates": ("tiny_qwen3_moe", {"absent": ["norm_topk_prob"], "hidden_act": "gelu"}),
+    "moe_window": ("tiny_qwen3_moe", {"use_sliding_window": True, "sliding_window": 2}),
+    "mixtral_defaults": (
+        "tiny_mixtral",
+        {"absent": ["rope_parameters", "rms_norm_eps", "sliding_window", "num_experts_per_tok"]},
+    ),
     # These are the keys of the published Gemma 3 models.
     "first_gemma3_keys": (
         "tiny_gemma3",
@@ -193,6 +218,16 @@ def make_tiny(name: str) -> Path:
     return folder
 
 
+def gradient_norms(model: Any) -> dict[str, float]:
+    """By the names in the model's files, where each expert has tensors of its own."""
+    gradients = {key: p.grad for key, p in model.named_parameters()}
+    if hasattr(model.config, "num_experts_per_tok"):
+        with tempfile.TemporaryDirectory() as scratch:
+            model.save_pretrained(scratch, state_dict=gradients)
+            gradients = load_file(Path(scratch, "model.safetensors"))
+    return {key: gradient.norm().item() for key, gradient in gradients.items()}
+
+
 def record(source: str, tokenizer: Tokenizer, stride: int, gradients: bool) -> dict[str, Any]:
     """The f32 answers of one model, with every `stride`th logit of each position."""
     model: Any = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32).eval()
@@ -221,7 +256,7 @@ def record(source: str, tokenizer: Tokenizer, stride: int, gradients: bool) -> d
         answers["inputs"] = batch[:, :-1].flatten().tolist()
         answers["targets"] = batch[:, 1:].flatten().tolist()
         answers["loss"] = loss.item()
-        answers["grad_norms"] = {key: p.grad.norm().item() for key, p in model.named_parameters()}
+        answers["grad_norms"] = gradient_norms(model)
     return answers
 
 

@@ -1,5 +1,7 @@
 // How to draw the inputs and settings of each op in the table.
 
+#include <fmt/ranges.h>
+
 #include <cmath>
 #include <limits>
 
@@ -290,6 +292,12 @@ class CaseBuilder {
       add_term(dice_.Pick({"k", "mk", "bmk"}));
       add_term("nk");
       if (dice_.OneIn(2)) add_term("n");
+    } else if (Is("grouped_linear")) {
+      std::vector<int64_t> counts(b + 1);
+      for (int64_t row = 0; row < m; ++row) ++counts[dice_.Below(static_cast<int>(b) + 1)];
+      Set("counts", fmt::to_string(fmt::join(counts, ",")));
+      add_term("mk");
+      Add({b + 1, n, k}, "bnk");
     } else if (Is("einsum")) {
       const std::string equation =
           dice_.Pick({"mk,kn->mn", "bmk,bnk->bnm", "mk->km", "mk->m", "m,n->mn", "mk,mk->",

@@ -61,6 +61,21 @@ Arrays LinearOracle(Call c) {
   })};
 }
 
+Arrays GroupedLinearOracle(Call c) {
+  const Array &x = c.in[0], &weight = c.in[1];
+  std::vector<int64_t> group_of_row;
+  for (int64_t group = 0; const int64_t count : c.s.Integers("counts")) {
+    group_of_row.insert(group_of_row.end(), count, group++);
+  }
+  return {Tabulate(x.shape.With(1, weight.shape[1]), [&](Index i) {
+    double sum = 0;
+    for (int64_t k = 0; k < x.shape[1]; ++k) {
+      sum += At(x, {i[0], k}) * At(weight, {group_of_row[i[0]], i[1], k});
+    }
+    return sum;
+  })};
+}
+
 Arrays EinsumOracle(Call c) {
   const std::string& equation = c.s.Text("equation");
   const size_t arrow = equation.find("->");
@@ -194,6 +209,7 @@ Oracles NetworkOracles() {
   return {
       {"matmul", MatmulOracle},
       {"linear", LinearOracle},
+      {"grouped_linear", GroupedLinearOracle},
       {"einsum", EinsumOracle},
       {"layer_norm", Normalizing(/*center=*/true)},
       {"rms_norm", Normalizing(/*center=*/false)},

@@ -5,7 +5,6 @@
 #include "weft/comm/launch.h"
 #include "weft/dtensor/nn/layers.h"
 #include "weft/dtensor/nn/named_parameters.h"
-#include "weft/dtensor/nn/parameter_state.h"
 #include "weft/dtensor/ops/ops.h"
 #include "weft/dtensor/optim/optimizer.h"
 #include "weft/dtensor/parallel/fully_shard.h"
@@ -57,13 +56,7 @@ TEST_CASE("a sharded block takes two all-gathers and one reduce-scatter for each
     for (const auto& block : model.children()) block->SetRecompute();
   };
   CheckCollectives({{"fsdp", 4}}, cast_and_recompute, kEach, 0);
-  const auto over_two_axes = [](nn::Module& model) {
-    FullyShard(model, "fsdp");
-    for (nn::Parameter* parameter : model.Parameters()) {
-      parameter->Place("dp", Shard(0));
-      internal::ParameterState::Of(*parameter).layouts.compute_whole_axes.emplace_back("dp");
-    }
-  };
+  const auto over_two_axes = [](nn::Module& model) { FullyShard(model, {"dp", "fsdp"}); };
   CheckCollectives({{"dp", 2}, {"fsdp", 2}}, over_two_axes, kEach, 0);
 }
 
@@ -72,18 +65,13 @@ TEST_CASE("an optimizer reduces Partial gradients in buckets") {
 }
 
 TEST_CASE("kept copies are gathered once a step, and whole gradients are scattered once a step") {
-  const auto zero = [](int stage) {
-    return [stage](nn::Module& model) {
-      FullyShard(model, "fsdp");
-      for (const nn::Parameter* parameter : model.Parameters()) {
-        internal::ParameterLayouts& layouts = internal::ParameterState::Of(*parameter).layouts;
-        layouts.keep_compute_copy = true;
-        if (stage == 1) layouts.gradient_whole_axes = {"fsdp"};
-      }
-    };
+  const auto with = [](const FullyShardOptions& options) {
+    return [options](nn::Module& model) { FullyShard(model, "fsdp", options); };
   };
-  CheckCollectives({{"fsdp", 4}}, zero(2), kBlocks + kBlocks * kMicrobatches, 0);
-  CheckCollectives({{"fsdp", 4}}, zero(1), kBlocks, 1);
+  constexpr int kKept = kBlocks + kBlocks * kMicrobatches;
+  CheckCollectives({{"fsdp", 4}}, with({.keep_gathered = true}), kKept, 0);
+  CheckCollectives({{"fsdp", 4}}, with({.level = ShardLevel::kGradients}), kKept, 0);
+  CheckCollectives({{"fsdp", 4}}, with({.level = ShardLevel::kOptimizer}), kBlocks, 1);
 }
 
 }  // namespace

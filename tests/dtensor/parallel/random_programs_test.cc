@@ -9,7 +9,6 @@
 
 #include "weft/comm/launch.h"
 #include "weft/dtensor/nn/named_parameters.h"
-#include "weft/dtensor/nn/parameter_state.h"
 #include "weft/dtensor/ops/ops.h"
 #include "weft/dtensor/optim/optimizer.h"
 #include "weft/dtensor/parallel/data_parallel.h"
@@ -232,7 +231,8 @@ class Model : public nn::Module {
 struct Wrappers {
   const char* mesh;
   bool data_parallel, fully_shard, mixed_precision, recompute_layers, recompute_model;
-  bool keep_copies, whole_gradients;
+  ShardLevel level = ShardLevel::kParameters;
+  bool selective;
 };
 
 void ExpectNear(const DTensor& actual, const Vector& expected, const std::string& name) {
@@ -248,13 +248,9 @@ void Train(World& world, const Program& program, const Wrappers& with, const Ora
   Model model(program);
   model.Bind(world, mesh);
   const auto dtype = with.mixed_precision ? std::optional(DType::kF64) : std::nullopt;
-  if (with.fully_shard) FullyShard(model, "fsdp", {.compute_dtype = dtype});
+  if (with.fully_shard) FullyShard(model, "fsdp", {.compute_dtype = dtype, .level = with.level});
   if (dtype && !with.fully_shard) MixedPrecision(model, *dtype);
-  for (const nn::Parameter* parameter : model.Parameters()) {
-    internal::ParameterLayouts& layouts = internal::ParameterState::Of(*parameter).layouts;
-    layouts.keep_compute_copy = with.keep_copies;
-    if (with.whole_gradients) layouts.gradient_whole_axes = {"fsdp"};
-  }
+  model.SetSelectiveRecompute(with.selective);
   model.SetRecompute(with.recompute_model);
   for (const auto& layer : model.layers) layer->SetRecompute(with.recompute_layers);
   for (int i = 0; i < 2 * kLayers; ++i) {
@@ -314,9 +310,15 @@ TEST_CASE("random programs train as PyTorch's rules say, with and without each w
       {.mesh = "fsdp=2", .fully_shard = true, .recompute_layers = true},
       {.mesh = "fsdp=2", .fully_shard = true, .mixed_precision = true, .recompute_model = true},
       {"dp=2,fsdp=2", true, true, true, true, true},
-      {.mesh = "fsdp=2", .fully_shard = true, .recompute_model = true, .keep_copies = true},
-      {.mesh = "fsdp=2", .fully_shard = true, .keep_copies = true, .whole_gradients = true},
-      {"dp=2,fsdp=2", true, true, true, true, true, true, true}};
+      {.mesh = "fsdp=2",
+       .fully_shard = true,
+       .recompute_model = true,
+       .level = ShardLevel::kGradients},
+      {.mesh = "fsdp=2", .fully_shard = true, .level = ShardLevel::kOptimizer},
+      {"dp=2,fsdp=2", true, true, true, true, true, ShardLevel::kOptimizer},
+      {.mesh = "dp=2", .selective = true},
+      {.mesh = "fsdp=2", .fully_shard = true, .mixed_precision = true, .selective = true},
+      {.mesh = "fsdp=2", .fully_shard = true, .recompute_layers = true, .selective = true}};
   for (unsigned seed = 0; seed < 60; ++seed) {
     const Program program(seed);
     const Oracle expected(program);

@@ -5,6 +5,7 @@
 #include "weft/kernels/builtin/attention.h"
 #include "weft/kernels/builtin/attention_bias_grad.h"
 #include "weft/kernels/builtin/attention_grad.h"
+#include "weft/kernels/builtin/attention_merge.h"
 #include "weft/kernels/builtin/attention_spans.h"
 #include "weft/kernels/builtin/binary.h"
 #include "weft/kernels/builtin/combine.h"
@@ -26,6 +27,7 @@
 #include "weft/kernels/builtin/sort.h"
 #include "weft/kernels/builtin/sum_squares.h"
 #include "weft/kernels/builtin/swiglu.h"
+#include "weft/kernels/builtin/token_rows.h"
 #include "weft/kernels/builtin/tril.h"
 #include "weft/kernels/builtin/unary.h"
 #include "weft/kernels/builtin/where.h"
@@ -85,12 +87,13 @@ bool RunByName(CudaBackend& real, std::string_view name, const void* kernel) {
 }
 
 bool RunBuiltIn(CudaBackend& real, std::string_view name, const void* kernel) {
-  return RunByName<AdamW, ArgReduce, Attention, AttentionBiasGrad, AttentionGrad, AttentionSpans,
-                   Binary, BinaryScalar, Combine, Copy, CopyAll, CrossEntropy, CrossEntropyGrad,
-                   Cumsum, Dropout, Fill, Gather, IndexAdd, IndexSelect, Iota, Matmul, Norm,
-                   NormGrad, NormWeightGrad, PlaceRows, Random, Reduce, Rotary, ScatterAdd, Sgd,
-                   Softmax, SoftmaxGrad, Sort, SumSquaresAll, SwiGlu, SwiGluGrad, Tril, Unary,
-                   Where>(real, name, kernel);
+  return RunByName<AdamW, ArgReduce, Attention, AttentionBiasGrad, AttentionGrad, AttentionMerge,
+                   AttentionSpans, Binary, BinaryScalar, Combine, Copy, CopyAll, CrossEntropy,
+                   CrossEntropyGrad, Cumsum, DotTokenRows, Dropout, Fill, Gather, IndexAdd,
+                   IndexSelect, Iota, Matmul, Norm, NormGrad, NormWeightGrad, PlaceRows, Random,
+                   Reduce, Rotary, ScatterAdd, Sgd, Softmax, SoftmaxGrad, Sort, SpreadTokens,
+                   SumSquaresAll, SumTokenRows, SwiGlu, SwiGluGrad, Tril, Unary, Where>(real, name,
+                                                                                        kernel);
 }
 
 }  // namespace

@@ -22,6 +22,9 @@ constexpr char kLlama[] = R"({"model_type": "llama", "vocab_size": 41, "hidden_s
   "tie_word_embeddings": true})";
 constexpr char kGpt2[] = R"({"model_type": "gpt2", "vocab_size": 41, "n_positions": 32,
   "n_embd": 16, "n_layer": 2, "n_head": 2, "initializer_range": 0.3})";
+constexpr char kMixtral[] = R"({"model_type": "mixtral", "vocab_size": 41, "hidden_size": 16,
+  "intermediate_size": 24, "num_hidden_layers": 2, "num_attention_heads": 4, "head_dim": 8,
+  "num_key_value_heads": 2, "num_local_experts": 5, "initializer_range": 0.3})";
 
 struct Outcome {
   std::vector<double> figures;  // Each step's loss and gradient norm.
@@ -34,6 +37,7 @@ struct Run {
   DType dtype = DType::kF32, reduce_dtype = DType::kF32;
   int64_t tokens = 6;
   Sampling sampling;
+  int64_t sequence = 10;
 
   // Trains for two steps, and then generates with the same model.
   Outcome On(const Launcher& launch) const {
@@ -41,17 +45,17 @@ struct Run {
     launch({.ranks = mesh.size(), .timeout_seconds = 120}, [&](World& world) {
       Trainer trainer(world, mesh, ModelConfig::Parse(config),
                       {.batch = 4,
-                       .sequence = 10,
+                       .sequence = sequence,
                        .dtype = dtype,
                        .rate = {.peak = 1e-3},
                        .microbatches = 2,
                        .reduce_dtype = reduce_dtype});
       trainer.model().Initialize();
-      std::vector<int64_t> row(11);
+      std::vector<int64_t> row(sequence + 1);
       Outcome own;
       for (int step = 0; step < 2; ++step) {
         const StepResult result = trainer.Step([&](int64_t number) {
-          for (int64_t i = 0; i < 11; ++i) row[i] = (7 * number + i * i + step) % 41;
+          for (int64_t i = 0; i <= sequence; ++i) row[i] = (7 * number + i * i + step) % 41;
           return std::span<const int64_t>(row);
         });
         own.figures.insert(own.figures.end(), {result.loss, result.grad_norm});
@@ -100,6 +104,27 @@ TEST_CASE("bf16 trains through the libraries, with sums in either dtype") {
                    .tokens = 0};
   const Outcome expected = run.OnOneCpu();
   const CudaModel model({.gpus = 4, .seed = 2});
+  const Outcome actual = run.On(LaunchOnCudaModel);
+  CAPTURE(actual.figures, expected.figures);
+  CHECK(Agree(actual, expected, 0x1p-6));
+  CHECK(CudaModel::counts().attentions > 0);
+}
+
+TEST_CASE("experts and split positions train on modelled GPUs, and experts are never captured") {
+  const Run run = {.config = kMixtral, .mesh = {{"ep", 2}, {"cp", 2}, {"tp", 2}}};
+  const Outcome expected = run.OnOneCpu();
+  const CudaModel model({.gpus = 8, .seed = 5});
+  const Outcome actual = run.On(LaunchOnCudaModel);
+  CAPTURE(actual.figures, expected.figures);
+  CHECK(Agree(actual, expected, 1e-5));
+  CHECK(actual.tokens == expected.tokens);
+  CHECK(CudaModel::counts().captures == 0);
+}
+
+TEST_CASE("parts of the keys go through the attention library") {
+  const Run run = {.mesh = {{"cp", 3}}, .dtype = DType::kBF16, .tokens = 0, .sequence = 32};
+  const Outcome expected = run.OnOneCpu();
+  const CudaModel model({.gpus = 3, .seed = 6});
   const Outcome actual = run.On(LaunchOnCudaModel);
   CAPTURE(actual.figures, expected.figures);
   CHECK(Agree(actual, expected, 0x1p-6));

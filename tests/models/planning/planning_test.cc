@@ -69,7 +69,8 @@ void CheckDryEqualsReal(const ModelJob& job) {
 TEST_CASE("a dry training step does what a real one does, in as much memory") {
   const auto* model = GENERATE("gpt2", "llama");
   CAPTURE(model);
-  for (const char* mesh : {"dp=2", "tp=2", "fsdp=2", "tp=2,pp=2", "pp=2,fsdp=2,tp=2"}) {
+  for (const char* mesh :
+       {"dp=2", "tp=2", "fsdp=2", "tp=2,pp=2", "pp=2,fsdp=2,tp=2", "cp=3,fsdp=2"}) {
     CheckDryEqualsReal(Tiny(model, mesh, {.batch = 5, .sequence = 8}));
   }
   CheckDryEqualsReal(Tiny(model, "pp=2,fsdp=2,tp=2",
@@ -117,7 +118,7 @@ TEST_CASE("the plan of a long generation, which traces a sample, is that of all 
                   {.tokens = job.new_tokens}, {.rows = job.options.batch});
   });
   const Forecast times = Predict(all, H100(), kStepSpan);
-  const RankSummary whole = Summarize(all.ranks[0], times.ranks[0], times.seconds, false);
+  const RankSummary whole = Summarize(all.ranks[0], times.ranks[0], times.seconds, {});
   const RankSummary& sampled = plan.ranks[0];
   CHECK(plan.step_seconds == Approx(times.seconds).epsilon(0.02));
   CHECK(sampled.compute_seconds == Approx(whole.compute_seconds).epsilon(0.02));
@@ -133,6 +134,8 @@ TEST_CASE("the plan of a long generation, which traces a sample, is that of all 
 TEST_CASE("parameter counts are the published ones") {
   const auto [name, count] =
       GENERATE(table<const char*, int64_t>({{"gpt2", 124'439'808},
+                                            {"mixtral-8x7b", 46'702'792'704},
+                                            {"qwen3-235b", 235'093'634'560},
                                             {"llama3-8b", 8'030'261'248},
                                             {"llama3-70b", 70'553'706'496},
                                             {"llama3-405b", 405'853'388'800}}));
@@ -197,7 +200,7 @@ TEST_CASE("an implicit reshard is reported with its module") {
     Matmul(x, x);
   });
   const Forecast forecast = Predict(trace, H100());
-  const RankSummary summary = Summarize(trace.ranks[0], forecast.ranks[0], forecast.seconds, false);
+  const RankSummary summary = Summarize(trace.ranks[0], forecast.ranks[0], forecast.seconds, {});
   REQUIRE_FALSE(summary.reshards.empty());
   CHECK(summary.reshards[0].module == "mixer");
   CHECK(summary.reshards[0].description.starts_with("matmul needs"));

@@ -180,7 +180,7 @@ TEST_CASE("a misspelt preset is answered with the presets") {
 
 TEST_CASE("plan refuses bad input with its cause") {
   const auto [flags, cause] = GENERATE(table<std::string, std::string>({
-      {"--mesh ep=2", "\"ep\""},
+      {"--mesh sp=2", "\"sp\""},
       {"--mesh pp=15", "15 stages"},
       {"--seq 2000", "1024"},
       {"--batch 0", "batch"},

@@ -253,7 +253,7 @@ TEST_CASE("bad flags are refused before any step") {
       {"--batch 1 --seq 4 --min-lr 1e-5", "needs --cosine"},
       {"--batch 1 --seq 4 --save-every 2", "needs --save"},
       {"--batch 1 --seq 4 --mesh pp=7", "only 6 layers"},
-      {"--batch 1 --seq 4 --mesh ep=2", "\"ep\""},
+      {"--batch 1 --seq 4 --mesh sp=2", "\"sp\""},
       {"--batch 1 --seq 4 --resume nowhere", "no checkpoint at nowhere"},
       {"--batch 1 --seq 4 --save tests/data/training_text/text.txt", "cannot create the folder"}};
   for (const auto& [flags, part] : cases) {
