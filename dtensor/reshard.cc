@@ -101,8 +101,9 @@ DTensor Reshard(const DTensor& tensor, const Spec& to, std::string_view op) {
   // If backward can reload the source, it can reshard it again, so the graph need not keep the
   // copy.
   if (const auto& reload = StateOf(tensor).reload; reload != nullptr && !plan->communicates()) {
-    StateOf(result).reload = std::make_shared<const Reload>(
-        Reload{[plan, reload] { return plan->Run(reload->load()); }, reload->of_parameter});
+    StateOf(result).reload =
+        std::make_shared<const Reload>(Reload{[plan, reload] { return plan->Run(reload->load()); },
+                                              reload->of_parameter, reload->depth + 1});
   }
   return result;
 }

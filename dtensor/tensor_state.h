@@ -27,6 +27,7 @@ struct Edge {
 struct Reload {
   std::function<Tensor()> load;
   bool of_parameter = false;  // Whether the tensor is a wrapper's copy of a parameter.
+  int depth = 0;              // How many other loads may be nested in this one.
 };
 
 // The state that only parameters and an optimizer's tensors have.

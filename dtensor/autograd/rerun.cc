@@ -1,5 +1,6 @@
 #include "weft/dtensor/autograd/rerun.h"
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 
@@ -8,6 +9,9 @@
 
 namespace weft::internal {
 namespace {
+
+// Reruns nest on the stack, so a longer chain of them keeps a result now and then.
+constexpr int kMostNestedReruns = 200;
 
 // What the outputs of one call share.
 struct Rerun {
@@ -33,15 +37,21 @@ struct Rerun {
 void RerunInBackward(std::span<const DTensor> inputs, std::span<const DTensor> outputs,
                      RerunFn run) {
   if (Context::Of(inputs[0]).save_hook != nullptr) return;
+  int depth = 0;
+  for (const DTensor& input : inputs) {
+    if (const auto& reload = StateOf(input).reload) depth = std::max(depth, reload->depth + 1);
+  }
+  if (depth >= kMostNestedReruns) return;
   const auto rerun = std::make_shared<Rerun>(std::move(run));
   for (const DTensor& input : inputs) rerun->inputs.emplace_back(input);
   for (const DTensor& output : outputs) {
     const auto value = std::make_shared<Tensor>();
     rerun->outputs.push_back(value);
-    StateOf(output).reload = std::make_shared<const Reload>(Reload{[rerun, value] {
+    const auto load = [rerun, value] {
       if (!rerun->done) rerun->Run();
       return *value;
-    }});
+    };
+    StateOf(output).reload = std::make_shared<const Reload>(Reload{.load = load, .depth = depth});
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <optional>
+#include <utility>
 
 namespace weft::kernels::attention {
 namespace {
@@ -48,26 +49,50 @@ AttentionBand BandOf(const AttentionArgs& args, const AttentionTensors& t, bool 
   return band;
 }
 
-// Returns a band that gives these queries of a row exactly their keys, if there is one.
+// Whether the band gives these queries of a row exactly their keys.
+bool Fits(const AttentionBand& band, const AttentionMask& mask, int64_t row, int64_t first,
+          int64_t count) {
+  const KeyRange keys = mask.KeysOfQueries(row, first, count);
+  if (band.bottom_right && (band.ahead != 0 || count > keys.size())) return false;
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t own = (band.bottom_right ? keys.end - count : keys.begin) + i;
+    const KeyRange range = {band.behind < 0 ? keys.begin : own + 1 - band.behind,
+                            band.ahead < 0 ? keys.end : own + 1 + band.ahead};
+    const KeyRange visible = mask.VisibleKeys(row, first + i);
+    if (visible.size() == 0 || range.Within(keys) != visible) return false;
+  }
+  return true;
+}
+
+// Returns the call's own band, at either corner, or no band at all, if one of these fits.
 std::optional<AttentionBand> FitBand(const AttentionArgs& args, const AttentionTensors& t,
                                      const AttentionMask& mask, int64_t row, int64_t first,
                                      int64_t count) {
-  const KeyRange keys = mask.KeysOfQueries(row, first, count);
-  const auto fits = [&](const AttentionBand& band) {
-    if (band.bottom_right && (!args.causal || count > keys.size())) return false;
-    for (int64_t i = 0; i < count; ++i) {
-      const int64_t own = (band.bottom_right ? keys.end - count : keys.begin) + i;
-      const KeyRange range = {band.behind < 0 ? keys.begin : own + 1 - band.behind,
-                              band.ahead < 0 ? keys.end : own + 1 + band.ahead};
-      const KeyRange visible = mask.VisibleKeys(row, first + i);
-      if (visible.size() == 0 || range.Within(keys) != visible) return false;
-    }
-    return true;
-  };
   for (const AttentionBand& band : {BandOf(args, t, false), BandOf(args, t, true), {}}) {
-    if (fits(band)) return band;
+    if (Fits(band, mask, row, first, count)) return band;
   }
   return std::nullopt;
+}
+
+// The first queries of a run, for which each end of the visible keys either stays or moves by one.
+struct Stretch {
+  int64_t count;
+  AttentionBand band;
+};
+
+// A window that reaches into another rank's keys has no corner on the diagonal, but is made of such
+// stretches. cuDNN's backward pass takes no bound behind without one ahead.
+Stretch FirstStretch(const AttentionMask& mask, int64_t row, int64_t first, int64_t count) {
+  const auto step = [&](int64_t i) {
+    const KeyRange a = mask.VisibleKeys(row, first + i - 1), b = mask.VisibleKeys(row, first + i);
+    return std::pair(b.begin != a.begin, b.end != a.end);
+  };
+  int64_t length = std::min<int64_t>(count, 2);
+  const auto [begin_moves, end_moves] = length > 1 ? step(1) : std::pair(false, false);
+  while (length < count && step(length) == step(1)) ++length;
+  const int64_t seen = mask.VisibleKeys(row, first).size();
+  if (begin_moves) return {length, {.behind = 1, .ahead = end_moves ? seen - 1 : Bucket(seen)}};
+  return {length, end_moves ? AttentionBand{.ahead = 0, .bottom_right = true} : AttentionBand()};
 }
 
 // Returns the band of a batch that can go as a whole, with its lengths left on the device.
@@ -132,8 +157,14 @@ class Cutter {
     // Queries in a row's padding no longer follow the diagonal, but may have a band of their own.
     const QuerySpan span = mask.SpanOf(row, first);
     const int64_t inside = span.end_key - span.position;
-    return inside > 0 && inside < count && AddRun(mask, row, first, inside) &&
-           AddRun(mask, row, first + inside, count - inside);
+    if (inside > 0 && inside < count) {
+      return AddRun(mask, row, first, inside) && AddRun(mask, row, first + inside, count - inside);
+    }
+    const Stretch stretch = FirstStretch(mask, row, first, count);
+    if (!Fits(stretch.band, mask, row, first, stretch.count)) return false;
+    Add(row, 1, first, stretch.count, mask.KeysOfQueries(row, first, stretch.count), stretch.band,
+        /*ragged=*/true);
+    return AddRun(mask, row, first + stretch.count, count - stretch.count);
   }
 
   std::vector<Piece> pieces;

@@ -132,5 +132,19 @@ void ParseField(const JobField& field, const std::string& text) {
   if (!std::visit(parse, field.value)) Fail("{:?} is not a value of --{}", text, field.name);
 }
 
+std::vector<std::string> NoteIdleFlags(const Job& job, bool has_experts,
+                                       const std::function<bool(const std::string&)>& given) {
+  std::vector<std::string> notes;
+  for (const char* flag : {"shard", "keep-gathered"}) {
+    if (!given(flag) || !job.ShardAxes().empty()) continue;
+    notes.push_back(fmt::format("--{} has no effect, since nothing is sharded over fsdp in mesh {}",
+                                flag, job.mesh));
+  }
+  if (job.options.balance_loss > 0 && !has_experts) {
+    notes.emplace_back("--balance-loss has no effect, since the model has no experts");
+  }
+  return notes;
+}
+
 }  // namespace internal
 }  // namespace weft

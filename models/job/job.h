@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -151,6 +152,10 @@ inline std::vector<JobField> JobFields(Job& job) {
 std::string FormatField(const JobField& field);
 // Sets the field from such a text. Throws if it cannot be read.
 void ParseField(const JobField& field, const std::string& text);
+
+// Returns a sentence for each flag that was `given` and changes nothing.
+std::vector<std::string> NoteIdleFlags(const Job& job, bool has_experts,
+                                       const std::function<bool(const std::string&)>& given);
 
 }  // namespace internal
 }  // namespace weft

@@ -25,7 +25,13 @@ void AddIfIdle(std::string what, int64_t size, const std::vector<MeshAxis>& axes
 std::vector<IdleSplit> FindIdleSplits(const ModelJob& job,
                                       std::span<const PlacedParameter> parameters) {
   std::vector<IdleSplit> splits;
-  if (const std::vector<MeshAxis> data_axes = job.RowAxes(); !data_axes.empty()) {
+  std::vector<MeshAxis> data_axes = job.RowAxes();
+  // A rank of ep that has no prompt still computes its own experts.
+  if (job.inference && job.config.experts) {
+    std::erase_if(data_axes,
+                  [](const MeshAxis& axis) { return RoleOfAxis(axis.name) == AxisRole::kExpert; });
+  }
+  if (!data_axes.empty()) {
     AddIfIdle(job.inference ? "the prompts" : "the rows of a microbatch",
               job.options.batch / (job.inference ? 1 : job.Microbatches()), data_axes, splits);
   }

@@ -12,10 +12,20 @@
 namespace weft::internal {
 namespace {
 
-std::vector<int> FirstRankOfEachStage(const DeviceMesh& mesh) {
-  const int first = mesh.ranks()[0];
-  const std::optional<int> axis = mesh.FindAxis(format_as(AxisRole::kPipeline));
-  return axis ? mesh.RanksAlong({&*axis, 1}, first) : std::vector{first};
+// The first rank of a stage has the largest shards. But under a sliding window the first positions
+// have the least work, and no member of cp has more than the middle one.
+std::vector<int> BusiestRankOfEachStage(const ModelJob& job) {
+  const auto along = [&](AxisRole role, int rank) {
+    const std::optional<int> axis = job.mesh.FindAxis(format_as(role));
+    return axis ? job.mesh.RanksAlong({&*axis, 1}, rank) : std::vector{rank};
+  };
+  const std::vector<int> members = along(AxisRole::kContext, job.mesh.ranks()[0]);
+  bool slides = false;
+  for (int64_t block = 0; block < job.config.blocks; ++block) {
+    const int64_t window = job.config.WindowOf(block);
+    slides |= !job.inference && window > 0 && window < job.options.sequence;
+  }
+  return along(AxisRole::kPipeline, members[slides ? members.size() / 2 : 0]);
 }
 
 // Those of the products, with each query attending to the keys up to its own that its window has.
@@ -94,7 +104,7 @@ JobPlan MakePlan(const ModelJob& job, const Cluster& cluster,
   const double peak_flops = cluster.PeakFlops(job.options.dtype) * job.mesh.size();
   JobPlan plan = {.job = job};
   const DryRunOptions options = {.ranks = std::ranges::max(job.mesh.ranks()) + 1,
-                                 .traced = FirstRankOfEachStage(job.mesh)};
+                                 .traced = BusiestRankOfEachStage(job)};
   std::vector<StepBytes> bytes(options.traced.size());
   const Trace trace = DryRun(options, [&](World& world) {
     JobParameters parameters = RunJob(world, job);

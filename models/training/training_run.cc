@@ -189,7 +189,9 @@ TrainingRun::TrainingRun(RunRequest request) : request_(std::move(request)) {
   config_.SetDropout(job().dropout);
   Trainer::Check(request_.job.mesh, config_, job().options);
   CheckRate();
-  NoteIdleFlags();
+  for (std::string& note : NoteIdleFlags(job(), config_.experts.has_value(), request_.given)) {
+    notes_.push_back(std::move(note));
+  }
   if (files_.weights_folder) LanguageModel(config_).CheckWeights(*files_.weights_folder);
   ReadText();
 }
@@ -234,17 +236,6 @@ void TrainingRun::CheckRate() {
 }
 
 // These are no errors, so that one command line serves several meshes and models.
-void TrainingRun::NoteIdleFlags() {
-  for (const char* flag : {"shard", "keep-gathered"}) {
-    if (!request_.given(flag) || !job().ShardAxes().empty()) continue;
-    notes_.push_back(fmt::format("--{} has no effect, since mesh {} has no fsdp axis to shard over",
-                                 flag, job().mesh));
-  }
-  if (job().options.balance_loss > 0 && !config_.experts) {
-    notes_.emplace_back("--balance-loss has no effect, since the model has no experts");
-  }
-}
-
 void TrainingRun::FindFiles() {
   const bool resuming = !request_.resume.empty();
   const TrainingFiles resumed =

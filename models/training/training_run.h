@@ -69,7 +69,6 @@ class TrainingRun {
 
   void Resume();
   void CheckRate();
-  void NoteIdleFlags();
   void FindFiles();
   void ReadText();
 

@@ -14,6 +14,7 @@
 #include "weft/tools/cli/output_paths.h"
 #include "weft/tools/cli/plan_page.h"
 #include "weft/tools/cli/plan_report.h"
+#include "weft/tools/cli/standard_streams.h"
 #include "weft/trace/chrome_trace.h"
 
 namespace weft::cli {
@@ -107,6 +108,11 @@ void RunPlan(const PlanFlags& flags, const Command& command) {
   const PlanSubject subject = {flags.model, flags.cluster, Cluster::Load(flags.cluster),
                                needs_folder};
   ModelJob job = MakeJob(flags, command, subject.cluster);
+  if (!flags.search) {
+    const auto given = [&](const std::string& name) { return command.Given("--" + name); };
+    std::ranges::for_each(internal::NoteIdleFlags(job, job.config.experts.has_value(), given),
+                          Note);
+  }
   std::optional<AtomicFile> page, trace_file;
   if (!flags.html.empty()) page.emplace(flags.html);
   if (!flags.trace.empty()) trace_file.emplace(flags.trace);

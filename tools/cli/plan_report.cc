@@ -359,9 +359,10 @@ std::string SearchText(const internal::SearchResult& result, const PlanSubject& 
     }
   }
   const ModelJob& best = result.best.front().job;
-  return fmt::format("{}{}\n{}Times are estimates. To see the best, and to run it:\n  {}\n  {}\n",
-                     heading, FormatTable(rows), idle, PlanCommand(best, subject),
-                     RunCommand(best, subject));
+  return fmt::format(
+      "{}{}\n{}No candidate has cp or ep. Times are estimates. To see the best, and to run it:\n  "
+      "{}\n  {}\n",
+      heading, FormatTable(rows), idle, PlanCommand(best, subject), RunCommand(best, subject));
 }
 
 Json SearchJson(const internal::SearchResult& result, const PlanSubject& subject) {

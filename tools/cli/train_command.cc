@@ -170,7 +170,7 @@ void AddTrainCommand(Command weft) {
   const auto arguments = std::make_shared<TrainArguments>();
   internal::RunRequest& request = arguments->request;
   Command command = weft.Subcommand(
-      "train", "Train GPT-2 or Llama on a text file",
+      "train", "Train a language model on a text file",
       "weft train --model distilbert/distilgpt2 --mesh dp=2,tp=2 --data book.txt --steps 100 "
       "--batch 4 --seq 64 --save run");
   command.Option("--model", request.model, "A hub name, a model folder or a bare config.json")

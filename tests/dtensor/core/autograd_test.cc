@@ -269,6 +269,19 @@ TEST_CASE("a hook that a recomputed function adds to its input runs once") {
   });
 }
 
+TEST_CASE("selective recomputation takes a chain of cheap ops of any length") {
+  OnMesh("x=1", [](World& world, const DeviceMesh& mesh) {
+    const DTensor x = Leaf(world, mesh, {1, 2}, Shard(0));
+    const auto chain = [](const Tensors& in) {
+      DTensor y = in[0];
+      for (int i = 0; i < 30000; ++i) y = Abs(y);
+      return Tensors{y};
+    };
+    Sum(SelectiveRecompute(chain, {x * -3})[0]).Backward();
+    ExpectValues(x.grad(), {3, 3});
+  });
+}
+
 TEST_CASE("a leaf that is frozen for a while keeps its gradient and its hooks") {
   OnMesh("x=2", [](World& world, const DeviceMesh& mesh) {
     const DTensor x = Leaf(world, mesh, {1, 2}, Shard(0));

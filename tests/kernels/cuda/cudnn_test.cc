@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
 #include <set>
 
 #include "weft/kernels/builtin/attention_pieces.h"
@@ -107,6 +108,42 @@ TEST_CASE("the chunks of a long prompt need few shapes") {
   }
   // There is one for each power of two from 512 to 32,768 keys.
   CHECK(shapes.size() == 7);
+}
+
+TEST_CASE("a window that reaches into another rank's keys stays in cuDNN") {
+  const std::shared_ptr<Device> meta = MakeMetaDevice();
+  const Tensor query = Tensor::Empty(*meta, {1, 512, 1, 2, 64}, DType::kBF16);
+  const Tensor key = Tensor::Empty(*meta, {1, 768, 1, 64}, DType::kBF16);
+  const AttentionTensors tensors = {query, key, key, query};
+  const bool causal = GENERATE(true, false), backward = GENERATE(true, false);
+  std::set<FusedAttentionShape> shapes;
+  for (const int64_t window : {100, 600, 1000}) {
+    for (int64_t first_query = 0; first_query < 4000; first_query += 256) {
+      CAPTURE(causal, backward, window, first_query);
+      const AttentionArgs args = {
+          .causal = causal, .first_query = first_query, .window = window, .first_key = 1536};
+      const AttentionMask mask(args, 512, 768);
+      std::vector<KeyRange> seen(512, KeyRange{0, 0});
+      for (const attention::Piece& piece : attention::CutIntoPieces(args, tensors, {}, backward)) {
+        shapes.insert(piece.shape);
+        const auto [behind, ahead, bottom_right] = piece.shape.band;
+        for (int64_t i = 0; i < piece.queries; ++i) {
+          const int64_t own =
+              (bottom_right ? piece.keys.end - piece.queries : piece.keys.begin) + i;
+          seen[piece.first_query + i] =
+              KeyRange{behind < 0 ? 0 : own + 1 - behind, ahead < 0 ? 768 : own + 1 + ahead}.Within(
+                  piece.keys);
+        }
+      }
+      int wrong = 0;
+      for (int64_t i = 0; i < 512; ++i) {
+        const KeyRange visible = mask.VisibleKeys(0, i);
+        wrong += seen[i] == (visible.size() > 0 ? visible : KeyRange{0, 0}) ? 0 : 1;
+      }
+      CHECK(wrong == 0);
+    }
+  }
+  for (const FusedAttentionShape& shape : shapes) CHECK_NOTHROW(Build(shape, /*compile=*/false));
 }
 
 TEST_CASE("the repeatable backward pass keeps its workspace near the cap") {

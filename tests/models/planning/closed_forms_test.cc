@@ -103,6 +103,15 @@ TEST_CASE("selective recomputation repeats no product and no traffic") {
   CHECK(work(true) == work(false));
 }
 
+TEST_CASE("under a sliding window, a plan charges a rank of cp for the whole window") {
+  const auto attention = [](const char* mesh) {
+    const JobPlan plan = Plan(mesh, {.batch = 1, .sequence = 32768}, "mistral-7b");
+    return std::ranges::find(plan.ranks[0].kernels, "attention", &KernelTotal::name)->flops;
+  };
+  // The window is an eighth of the row, so the first sixteenth of all pairs is missing.
+  CHECK(attention("cp=16") == Approx(attention("dp=1") / 15).epsilon(0.001));
+}
+
 TEST_CASE("experts are split over ep, and a token's choices travel four times") {
   const JobPlan plan = Plan("fsdp=2,ep=4", {.batch = 8, .sequence = 1024}, "mixtral-8x7b");
   const RankSummary& rank = plan.ranks[0];
