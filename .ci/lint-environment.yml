@@ -1,4 +1,4 @@
-# The checkers that .ci/lint runs.
+# The checkers that .ci/lint runs, and Doxygen for tools/api_reference/generate.
 channels:
   - conda-forge
 dependencies:
@@ -6,5 +6,6 @@ dependencies:
   - clang=22.1.0
   - clang-format=22.1.0
   - clang-tools=22.1.0
+  - doxygen=1.18.0
   - mypy=2.3.0
   - ruff=0.16.9
