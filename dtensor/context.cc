@@ -90,6 +90,7 @@ void Rebind(const DTensor& tensor, const Spec& spec, Tensor local) {
   if (Node* leaf = FindLeaf(tensor).get()) {
     leaf->outputs = {state.spec};
     leaf->grad = {};
+    leaf->grad_rows.clear();
   }
 }
 

@@ -4,6 +4,7 @@
 #include "weft/dtensor/autograd/backward_pass.h"
 #include "weft/dtensor/autograd/gradient_layout.h"
 #include "weft/dtensor/autograd/node.h"
+#include "weft/dtensor/autograd/sparse_gradient.h"
 #include "weft/dtensor/context.h"
 #include "weft/dtensor/reshard.h"
 
@@ -152,12 +153,18 @@ DTensor DTensor::RequireGrad(bool required) const {
   return *this;
 }
 
-DTensor DTensor::grad() const { return IsConstant(*this) ? DTensor() : LeafOf(*this, "grad").grad; }
+DTensor DTensor::grad() const {
+  if (IsConstant(*this)) return {};
+  internal::Node& leaf = LeafOf(*this, "grad");
+  internal::MakeGradientDense(*this, leaf);
+  return leaf.grad;
+}
 
 void DTensor::SetGrad(const DTensor& grad) const {
   if (!grad.defined() && IsConstant(*this)) return;
-  LeafOf(*this, "set_grad").grad =
-      grad.defined() ? internal::ConformGrad(grad, spec(), "set_grad").Detach() : DTensor();
+  internal::Node& leaf = LeafOf(*this, "set_grad");
+  leaf.grad = grad.defined() ? internal::ConformGrad(grad, spec(), "set_grad").Detach() : DTensor();
+  leaf.grad_rows.clear();
 }
 
 DTensor DTensor::Detach() const {

@@ -52,6 +52,7 @@ class DeviceMesh {
   // A rank's place in ranks(), and along each axis. They throw if it is not in the mesh.
   int IndexOf(int rank) const;
   Dims CoordinateOf(int rank) const;
+  // The rank at this place along each axis.
   int RankAt(const Dims& coordinate) const;
 
   // The named axes, in the order given, through `rank`.

@@ -61,10 +61,10 @@ class Pipe {
   nn::Sequential& module() const { return *whole_; }
   const std::vector<std::shared_ptr<nn::Sequential>>& stages() const { return stages_; }
 
+  using Adapter = std::function<void(nn::Sequential& layers, Stage& stage)>;
   // Collective. Parameters that are tied across stages are added to `options.tied`. `adapt` may
   // change each stage's ModuleStage, for instance to pass the stage's own inputs to its layers as
   // arguments, or to give it losses. A stage whose experts have a balance loss gets that as well.
-  using Adapter = std::function<void(nn::Sequential& layers, Stage& stage)>;
   Pipeline Connect(PipelineOptions options = {}, const Adapter& adapt = nullptr) const;
 
  private:

@@ -18,6 +18,13 @@ namespace weft::internal {
 using BackwardFn = std::function<std::vector<DTensor>(const std::vector<bool>& wanted,
                                                       std::span<const DTensor> grads)>;
 
+// Some rows of a table's gradient: i64 ids [n], and this rank's columns of their values,
+// [n, columns], in the table's Widened dtype. Every rank has all rows, so nothing is pending.
+struct GradientRows {
+  Tensor ids, values;
+  bool merged = false;  // Whether they are as kernels::MergeRows leaves them.
+};
+
 // One recorded computation, or a leaf.
 class Node {
  public:
@@ -49,6 +56,9 @@ class Node {
 
   // The rest belongs to a leaf, whose gradient accumulates in a layout that suits outputs[0].
   DTensor grad;
+  // What sparse lookups have added to the gradient, apart from `grad`. See sparse_gradient.h.
+  std::vector<GradientRows> grad_rows;
+  bool looked_up_sparsely = false;  // Whether there has ever been such a lookup.
   // If set, this is called each time that a pass has added all of its share to `grad`.
   std::function<void()> on_accumulated;
   const TensorState* owner = nullptr;  // Only this tensor can freeze it; others may share the leaf.

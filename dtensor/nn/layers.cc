@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "weft/base/error.h"
-#include "weft/dtensor/ops/indexing.h"
 #include "weft/dtensor/ops/neural.h"
 
 namespace weft::nn {
@@ -14,14 +13,6 @@ Init DefaultInit(const Shape& in) {
   CheckShape(in);
   const double bound = 1 / std::sqrt(std::max<int64_t>(in.product(), 1));
   return Init::Uniform(-bound, bound);
-}
-
-Init PaddedInit(const Init& init, int64_t rows, std::optional<int64_t> padding_row) {
-  if (!padding_row) return init;
-  if (*padding_row < -rows || *padding_row >= rows) {
-    Fail("the padding row {} is outside an embedding of {} rows", *padding_row, rows);
-  }
-  return init.WithZeroRow(*padding_row + (*padding_row < 0 ? rows : 0));
 }
 
 }  // namespace
@@ -42,14 +33,16 @@ Module::Tensors Linear::Forward(const Tensors& inputs) {
   return {weft::Linear(Only(inputs), *weight_, bias_ != nullptr ? **bias_ : DTensor(), layout_)};
 }
 
-Embedding::Embedding(int64_t rows, int64_t width, const Init& init,
-                     std::optional<int64_t> padding_row)
-    : padding_row_(padding_row),
-      weight_(AddParameter("weight", {rows, width}, PaddedInit(init, rows, padding_row))) {}
-
-Module::Tensors Embedding::Forward(const Tensors& inputs) {
-  if (padding_row_) return {weft::Embedding(*weight_, Only(inputs), *padding_row_)};
-  return {weft::Embedding(*weight_, Only(inputs))};
+std::map<std::string, int> MatrixRowDims(Module& root) {
+  std::map<std::string, int> row_dims;
+  for (Module* module : root.Modules()) {
+    auto* linear = dynamic_cast<Linear*>(module);
+    if (linear == nullptr) continue;
+    const auto [in_dims, inputs_first] = linear->layout();
+    const Parameter& weight = linear->weight();
+    row_dims[weight.name()] = inputs_first ? in_dims : weight.shape().size() - in_dims;
+  }
+  return row_dims;
 }
 
 LayerNorm::LayerNorm(int64_t width, double epsilon)

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
+#include <string>
 
+#include "weft/dtensor/nn/embedding.h"
 #include "weft/dtensor/nn/module.h"
 #include "weft/dtensor/ops/elementwise.h"
 #include "weft/dtensor/ops/products.h"
@@ -39,23 +42,9 @@ class Linear : public Module {
   Parameter* bias_ = nullptr;
 };
 
-// Integer [ids...] to [ids..., width].
-class Embedding : public Module {
- public:
-  // `padding_row` is PyTorch's padding_idx: that row starts at 0 and gets no gradient from this
-  // layer. A negative one counts from the end.
-  Embedding(int64_t rows, int64_t width, const Init& init = Init::Normal(1),
-            std::optional<int64_t> padding_row = std::nullopt);
-
-  Parameter& weight() { return weight_; }
-
- protected:
-  Tensors Forward(const Tensors& inputs) override;
-
- private:
-  std::optional<int64_t> padding_row_;
-  Parameter& weight_;
-};
+// For the weight of each Linear in `root`, by its name, how many of its first dims count the rows
+// when it is seen as a matrix.
+std::map<std::string, int> MatrixRowDims(Module& root);
 
 // Normalises the last dim. Given two inputs, it returns the norm of their sum, and the sum.
 class LayerNorm : public Module {

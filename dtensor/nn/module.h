@@ -5,10 +5,15 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "weft/dtensor/nn/arguments.h"
 #include "weft/dtensor/nn/parameter.h"
+
+namespace weft::internal {
+struct ModuleInternals;
+}  // namespace weft::internal
 
 namespace weft::nn {
 
@@ -36,6 +41,8 @@ class Module {
   // is added to, so that putting it in a pipeline stage renames nothing.
   const std::string& path() const { return path_; }
   const std::vector<std::shared_ptr<Module>>& children() const { return children_; }
+  // The names that it gave its children, in their order.
+  const std::vector<std::string>& child_names() const { return child_names_; }
 
   // These list this module and all below it in a fixed order, parents first, and each thing once.
   // Tied parameters that are bound to different places are listed once for each.
@@ -46,17 +53,17 @@ class Module {
   // Its own alone, by the name it gave them. Null if there is none.
   Parameter* FindOwnParameter(std::string_view name);
 
-  // The following apply to this module and all below it.
-
-  // Says where it lives; by default on the world's device kind. If it lived elsewhere, parameters
-  // keep their placements on axes of the same name, and filled ones move, which is collective over
-  // both meshes. Every rank of `mesh` must call it. One outside gets specs and no storage.
+  // Says where it and all below it live; by default on the world's device kind. If it lived
+  // elsewhere, parameters keep their placements on axes of the same name, and filled ones move,
+  // which is collective over both meshes. Every rank of `mesh` must call it. One outside gets specs
+  // and no storage.
   void Bind(World& world, const DeviceMesh& mesh, std::optional<DeviceKind> device = {});
-  // Fills the parameters and buffers that are not filled yet with their first values. No traffic.
+  // Fills the parameters and buffers in and below it that are not filled yet with their first
+  // values. No traffic.
   void Initialize();
-  // Of the float parameters, filled or not. Buffers keep theirs.
+  // Sets that of the float parameters in and below it, filled or not. Buffers keep theirs.
   void SetDType(DType dtype);
-  // Modules start in training mode.
+  // These set the mode of this module and all below it. Modules start in training mode.
   void Train(bool training = true);
   void Eval() { Train(false); }
 
@@ -99,31 +106,16 @@ class Module {
   const DTensor& Only(const Tensors& inputs) const;
 
  private:
-  struct Member {
-    std::string name;
-    std::unique_ptr<Parameter> parameter;
-  };
-  struct LeveledWrapper {
-    Level level;
-    Wrapper wrapper;
-  };
-
-  Tensors CallFrom(size_t layer, const Tensors& inputs, const Arguments& arguments);
-  Tensors RunForward(const Tensors& inputs, const Arguments& arguments);
-  World& WorldFor(const Tensors& inputs) const;
-  void Claim(const std::string& name);
-  Parameter& AddMember(std::string name, const Shape& shape, const Init& init, DType dtype,
-                       bool buffer);
-  void Prefix(std::string_view path);
-  std::string Describe() const;
+  // A private type or function here would hide a user's own of that name in every derived class.
+  friend struct internal::ModuleInternals;
 
   std::string path_;
   bool named_ = false;
-  std::vector<std::string> names_;  // Of members and children.
-  std::vector<Member> members_;
+  std::vector<std::pair<std::string, std::unique_ptr<Parameter>>> members_;
   std::vector<std::shared_ptr<Module>> children_;
-  std::vector<Module*> named_children_;   // Those whose path comes from this one.
-  std::vector<LeveledWrapper> wrappers_;  // Outermost first.
+  std::vector<std::string> child_names_;
+  std::vector<Module*> named_children_;              // Those whose path comes from this one.
+  std::vector<std::pair<Level, Wrapper>> wrappers_;  // Outermost first.
   World* world_ = nullptr;
   std::optional<DeviceMesh> mesh_;
   DeviceKind device_ = DeviceKind::kCpu;
@@ -132,6 +124,10 @@ class Module {
   bool recompute_ = false, selective_ = false;
   Arguments arguments_;
 };
+
+// Shows the tree of modules by name and class, with the shape and dtype of each parameter, and once
+// it is bound its placements: fmt::print("{}\n", model). It needs no traffic.
+std::string format_as(const Module& module);
 
 // Passes each layer's outputs to the next, and its own arguments to all. The layers are its
 // children().

@@ -75,6 +75,7 @@ struct Parameter::Identity {
   bool frozen;
   std::vector<Parameter*> users;  // The first one's module gives the name.
   std::shared_ptr<internal::NameClaim> claim = std::make_shared<internal::NameClaim>();
+  bool sparse = false;
 };
 
 Parameter::Parameter(std::string name, const Shape& shape, const Init& init, DType dtype,
@@ -93,6 +94,8 @@ const Shape& Parameter::shape() const { return identity_->shape; }
 DType Parameter::dtype() const { return identity_->dtype; }
 bool Parameter::is_buffer() const { return identity_->buffer; }
 bool Parameter::tied() const { return identity_->users.size() > 1; }
+bool Parameter::sparse() const { return identity_->sparse && !tied(); }
+void Parameter::SetSparse() { identity_->sparse = true; }
 bool Parameter::frozen() const { return identity_->frozen; }
 bool Parameter::filled() const { return bound() && state_->filled; }
 const DTensor& Parameter::value() const { return state().value; }

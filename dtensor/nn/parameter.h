@@ -8,6 +8,7 @@
 #include "weft/dtensor/dtensor.h"
 
 namespace weft::internal {
+struct ModuleInternals;
 struct ParameterState;
 }  // namespace weft::internal
 
@@ -67,6 +68,12 @@ class Parameter {
   bool frozen() const;
   void Freeze(bool frozen = true);
 
+  // Whether it is a table that is read only through SparseEmbedding. FullyShard splits such a one,
+  // but neither it nor MixedPrecision ever copies it. A tied parameter is never sparse.
+  bool sparse() const;
+  // Marks it so. Call this before FullyShard or MixedPrecision.
+  void SetSparse();
+
   bool bound() const { return state_ != nullptr; }
   bool filled() const;
 
@@ -96,6 +103,7 @@ class Parameter {
  private:
   friend class Module;
   friend class Substitution;
+  friend struct internal::ModuleInternals;
   friend struct internal::ParameterState;
   // All parameters that are tied together share an Identity. Those that are bound to the same place
   // also share a State.

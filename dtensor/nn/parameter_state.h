@@ -32,14 +32,18 @@ struct ParameterLayouts {
   std::optional<DType> compute_dtype;
   // How many modules `compute_dtype` was chosen for. A choice for fewer modules takes precedence.
   size_t dtype_scope = 0;
+  // A sparse table is read as it is stored. Only the rows that are read get `compute_dtype`.
+  bool read_in_place = false;
 
   Spec Compute(const Spec& stored) const {
+    if (read_in_place) return stored;
     return Whole(stored.With(compute_dtype.value_or(stored.dtype())), compute_whole_axes);
   }
   Spec Gradient(const Spec& stored) const { return Whole(stored, gradient_whole_axes); }
 
   // Whether a module can compute with a tensor of this spec as it is.
   bool IsCompute(const Spec& spec) const {
+    if (read_in_place) return true;
     return compute_dtype.value_or(spec.dtype()) == spec.dtype() &&
            std::ranges::all_of(compute_whole_axes, [&](const std::string& name) {
              const std::optional<int> axis = spec.mesh().FindAxis(name);

@@ -197,6 +197,10 @@ DTensor AsBool(const DTensor& x) { return Cast(x, DType::kBool); }
   return Apply(ScalarOp::For(fn, false, b.scalar()), a.tensor());
 }
 
+DTensor internal::MultiplyParts(const DTensor& sum, const DTensor& factor) {
+  return Apply(BinaryOp{kMul, /*scales_parts=*/true}, sum, factor);
+}
+
 DTensor internal::DivideParts(const DTensor& sum, const DTensor& divisor) {
   return Apply(BinaryOp{kDiv, /*scales_parts=*/true}, sum, divisor);
 }

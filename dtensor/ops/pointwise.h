@@ -30,6 +30,9 @@ DTensor ZeroGrad(const DTensor& beside, const Spec& spec);
 // gets the reduced sum.
 DTensor CastParts(const DTensor& x, DType dtype);
 
+// Returns `sum * factor`, and leaves a pending sum pending. The factor must be finite.
+DTensor MultiplyParts(const DTensor& sum, const DTensor& factor);
+
 // Returns `sum / divisor`, and leaves a pending sum pending. Where the divisor is 0, every rank's
 // part must be 0 too.
 DTensor DivideParts(const DTensor& sum, const DTensor& divisor);

@@ -7,7 +7,7 @@
 #include <map>
 
 #include "weft/base/error.h"
-#include "weft/dtensor/autograd/node.h"
+#include "weft/dtensor/autograd/sparse_gradient.h"
 #include "weft/dtensor/context.h"
 #include "weft/dtensor/parallel/gradient_reducer.h"
 #include "weft/dtensor/parallel/parameter_list.h"
@@ -96,6 +96,15 @@ bool IsCountedEarlier(const DTensor& copy, const NamedTensors& parameters,
   });
 }
 
+// 16-bit gradients are scaled in f32, so that the factor is not rounded.
+Tensor Scaled(const Tensor& grad, const DTensor& scale) {
+  const Tensor wide = grad.Cast(Widened(grad.dtype()));
+  const Tensor scaled = Tensor::Empty(wide.device(), wide.shape(), wide.dtype());
+  wide.device().Run(kernels::Binary{BinaryFn::kMul, wide,
+                                    scale.local().Cast(wide.dtype()).To(wide.device()), scaled});
+  return scaled.Cast(grad.dtype());
+}
+
 }  // namespace
 
 DTensor GradNorm(const NamedTensors& parameters, const ModelMesh& model) {
@@ -115,8 +124,10 @@ DTensor GradNorm(const NamedTensors& parameters, const ModelMesh& model) {
       is_copy = first.shape() == spec.shape() &&
                 (first.mesh() != spec.mesh() || first.device() != spec.device());
     }
-    const auto leaf = parameter.has_local() ? internal::FindLeaf(parameter) : nullptr;
-    if (leaf != nullptr && leaf->grad.defined() && !is_copy) grads.push_back(leaf->grad);
+    if (is_copy || !parameter.has_local() || !internal::HasGradient(parameter)) continue;
+    // Merged rows have the squares of the shard that they stand for.
+    const internal::GradientRows* rows = internal::SparseGradientOf(parameter);
+    grads.push_back(rows ? Context::Of(parameter).Make(spec, rows->values) : parameter.grad());
   }
   return GlobalNorm(WorldOf(parameters), grads, model);
 }
@@ -153,14 +164,11 @@ void ScaleGrads(const NamedTensors& parameters, const DTensor& scale) {
   }
   internal::ReduceGradients(parameters);
   for (const auto& [name, parameter] : internal::HeldParameters(parameters)) {
-    const DTensor grad = parameter.grad();
-    if (!grad.defined()) continue;
-    // 16-bit gradients are scaled in f32, so that the factor is not rounded.
-    const Tensor wide = grad.local().Cast(Widened(grad.dtype()));
-    const Tensor scaled = Tensor::Empty(wide.device(), wide.shape(), wide.dtype());
-    wide.device().Run(kernels::Binary{BinaryFn::kMul, wide,
-                                      scale.local().Cast(wide.dtype()).To(wide.device()), scaled});
-    parameter.SetGrad(Context::Of(parameter).Make(grad.spec(), scaled.Cast(grad.dtype())));
+    if (internal::GradientRows* rows = internal::SparseGradientOf(parameter)) {
+      rows->values = Scaled(rows->values, scale);
+    } else if (const DTensor grad = parameter.grad(); grad.defined()) {
+      parameter.SetGrad(Context::Of(parameter).Make(grad.spec(), Scaled(grad.local(), scale)));
+    }
   }
 }
 

@@ -1,23 +1,20 @@
 #include "weft/dtensor/optim/optimizer.h"
 
-#include <absl/cleanup/cleanup.h>
+#include <fnmatch.h>
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 
 #include "weft/base/error.h"
-#include "weft/dtensor/context.h"
+#include "weft/dtensor/autograd/sparse_gradient.h"
+#include "weft/dtensor/ops/creation.h"
+#include "weft/dtensor/optim/optimizer_entry.h"
 #include "weft/dtensor/parallel/gradient_reducer.h"
 #include "weft/dtensor/parallel/parameter_list.h"
+#include "weft/kernels/builtin/binary.h"
 #include "weft/kernels/builtin/fill.h"
-#include "weft/kernels/builtin/optimizers.h"
 
-namespace weft {
-namespace {
-
-using internal::Context;
-using internal::MutableLocal;
+namespace weft::internal {
 
 double NotNegative(std::string_view what, double value) {
   if (!std::isfinite(value) || value < 0) Fail("{} must be 0 or more, not {}", what, value);
@@ -29,22 +26,23 @@ double BelowOne(std::string_view what, double value) {
   return value;
 }
 
-// Gives a state tensor its storage, if it has none yet.
-const Tensor& Allocated(const DTensor& state) {
+const Tensor& AllocatedState(const DTensor& state) {
   if (!state.has_local()) {
-    internal::StateOf(state).local = Context::Of(state).Empty(state.spec()).local();
+    StateOf(state).local = Context::Of(state).Empty(state.spec()).local();
     state.local().device().Run(kernels::Fill{0, state.local()});
   }
   return MutableLocal(state);
 }
 
-// A scalar on the CPU whose memory is `number`, replicated on `mesh`.
-template <typename T>
-DTensor Wrapped(Context& context, const std::shared_ptr<T>& number, const DeviceMesh& mesh) {
-  return context.Make(Spec(mesh, {}, Placements(mesh.ndim(), Replicate()), DTypeOf<T>()),
-                      Tensor::Wrap(context.device(DeviceKind::kCpu), number.get(), {}, {},
-                                   DTypeOf<T>(), [alive = number] {}));
-}
+}  // namespace weft::internal
+
+namespace weft {
+namespace {
+
+using internal::Context;
+using internal::NotNegative;
+using internal::OptimizerEntry;
+using internal::WrappedNumber;
 
 void CheckScale(const DTensor& scale) {
   if (scale.ndim() != 0 || scale.spec().has_partial() || !IsFloat(scale.dtype())) {
@@ -52,22 +50,78 @@ void CheckScale(const DTensor& scale) {
   }
 }
 
+bool IsInGroup(const ParameterGroup& group, const std::string& name) {
+  return fnmatch(group.names.c_str(), name.c_str(), 0) == 0;
+}
+
+void CheckGroups(const NamedTensors& parameters, const OptimizerOptions& options) {
+  for (const ParameterGroup& group : options.groups) {
+    const auto matches = [&](const auto& parameter) { return IsInGroup(group, parameter.first); };
+    if (!parameters.empty() && std::ranges::none_of(parameters, matches)) {
+      Fail("the group {:?} matches none of the {} parameters, which have names like {}",
+           group.names, parameters.size(), parameters.front().first);
+    }
+    if (group.rate && options.rate == 0) {
+      Fail("the rate of the group {:?} follows the optimizer's, which therefore cannot start at 0",
+           group.names);
+    }
+  }
+}
+
+void CheckKinds(const std::vector<std::string>& kinds) {
+  for (const std::string& kind : kinds) {
+    if (kind.empty() || kind == "rate" || kind == "steps" || std::ranges::count(kinds, kind) > 1) {
+      Fail("an optimizer's state needs names that differ and are not rate or steps, not {:?}",
+           kind);
+    }
+  }
+}
+
+// Stores `value` in `target`, unless it is that tensor and so was changed in place.
+void StoreUpdated(DTensor target, const DTensor& value, std::string_view name) {
+  if (!value.defined() || value.shape() != target.shape()) {
+    Fail("the update of {} must leave tensors of its shape, {}", name, target.shape());
+  }
+  if (&internal::StateOf(value) != &internal::StateOf(target)) CopyInto(target, value);
+}
+
+// The scale may lie on a larger mesh than the gradient, so it is applied to the shard.
+DTensor WideScaledGrad(const DTensor& parameter, const DTensor& scale) {
+  const DTensor grad = internal::CastShard(parameter.grad(), Widened(parameter.dtype()));
+  if (!scale.defined()) return grad.Detach();
+  DTensor scaled = Context::Of(grad).Empty(grad.spec());
+  Device& device = scaled.local().device();
+  device.Run(kernels::Binary{kernels::BinaryFn::kMul, grad.local(),
+                             scale.local().Cast(grad.dtype()).To(device), scaled.local()});
+  return scaled;
+}
+
 }  // namespace
 
-Optimizer::Optimizer(const NamedTensors& parameters, double rate, double weight_decay,
-                     const WeightDecayRule& rule, std::vector<std::string> kinds)
+Optimizer::Optimizer(const NamedTensors& parameters, const OptimizerOptions& options,
+                     std::vector<std::string> kinds)
     : kinds_(std::move(kinds)) {
-  set_rate(rate);
+  set_rate(options.rate);
+  CheckGroups(parameters, options);
+  CheckKinds(kinds_);
   for (const auto& [name, parameter] : internal::HeldParameters(parameters)) {
     const Spec& spec = parameter.spec();
     if (spec.has_partial() && !parameter.requires_grad()) continue;
     if (spec.has_partial()) Fail("parameter {} is {}: a Partial cannot be trained", name, spec);
-    Entry entry{name, parameter, spec, {}, 0};
-    entry.weight_decay = NotNegative("the weight decay", rule ? rule(name) : weight_decay);
-    for (DTensor& state : std::span(entry.state).first(kinds_.size())) {
+    OptimizerEntry entry = {name, parameter, spec};
+    double decay = options.weight_decay_of ? options.weight_decay_of(name) : options.weight_decay;
+    for (const ParameterGroup& group : options.groups) {
+      if (!IsInGroup(group, name)) continue;
+      if (group.rate) entry.rate_factor = NotNegative("a group's rate", *group.rate) / options.rate;
+      decay = group.weight_decay.value_or(decay);
+      break;
+    }
+    entry.weight_decay = NotNegative("the weight decay", decay);
+    entry.state.resize(kinds_.size());
+    for (DTensor& state : entry.state) {
       state = Context::Of(parameter).Make(spec.With(Widened(spec.dtype())), Tensor());
       internal::StateOf(state).EnsureTraining().zero_if_absent = true;
-      if (parameter.requires_grad()) Allocated(state);
+      if (parameter.requires_grad()) internal::AllocatedState(state);
     }
     entries_.push_back(std::move(entry));
   }
@@ -80,7 +134,7 @@ void Optimizer::set_rate(double rate) { *rate_ = NotNegative("the learning rate"
 void Optimizer::Step(const DTensor& grad_scale) {
   if (grad_scale.defined()) CheckScale(grad_scale);
   NamedTensors parameters;
-  for (const Entry& entry : entries_) {
+  for (const OptimizerEntry& entry : entries_) {
     parameters.emplace_back(entry.name, entry.parameter);
     if (entry.parameter.spec() != entry.spec) {
       Fail(
@@ -90,29 +144,17 @@ void Optimizer::Step(const DTensor& grad_scale) {
   }
   internal::ReduceGradients(parameters);
   ++*steps_;
-  std::map<std::pair<DeviceKind, int64_t>, std::vector<const Entry*>> by_step;
-  for (const Entry& entry : entries_) {
-    if (!entry.parameter.grad().defined()) continue;
-    by_step[{entry.spec.device(), ++*entry.steps}].push_back(&entry);
+  std::vector<const OptimizerEntry*> updated;
+  for (const OptimizerEntry& entry : entries_) {
+    if (!internal::HasGradient(entry.parameter)) continue;
+    ++*entry.steps;
+    updated.push_back(&entry);
   }
-  for (const auto& [key, entries] : by_step) {
-    // A slot left behind would share its tensors, and the next step would copy them all.
-    const absl::Cleanup release = [this] { slots_.clear(); };
-    for (const Entry* entry : entries) {
-      const auto& [first, second] = entry->state;
-      slots_.push_back({MutableLocal(entry->parameter),
-                        entry->parameter.grad().local().Contiguous(),
-                        first.defined() ? Allocated(first) : Tensor(),
-                        second.defined() ? Allocated(second) : Tensor(), entry->weight_decay});
-    }
-    Device& device = slots_.front().parameter.device();
-    Update(device, slots_, key.second,
-           grad_scale.defined() ? grad_scale.local().Cast(DType::kF64).To(device) : Tensor());
-  }
+  UpdateEntries(updated, grad_scale);
 }
 
 void Optimizer::ZeroGrad() {
-  for (const Entry& entry : entries_) entry.parameter.SetGrad({});
+  for (const OptimizerEntry& entry : entries_) entry.parameter.SetGrad({});
 }
 
 NamedTensors Optimizer::State() const {
@@ -120,47 +162,40 @@ NamedTensors Optimizer::State() const {
   if (entries_.empty()) return state;
   Context& context = Context::Of(entries_.front().parameter);
   const DeviceMesh here({}, {context.rank()});
-  state.emplace_back("optimizer.step", Wrapped(context, steps_, here));
-  for (const Entry& entry : entries_) {
+  state.emplace_back("optimizer.step", WrappedNumber(context, steps_, here));
+  for (const OptimizerEntry& entry : entries_) {
     for (size_t i = 0; i < kinds_.size(); ++i) {
       state.emplace_back(fmt::format("optimizer.{}.{}", kinds_[i], entry.name), entry.state[i]);
     }
     // The states of optimizers with different rates can be joined, so it has no name in common.
-    state.emplace_back("optimizer.rate." + entry.name, Wrapped(context, rate_, entry.spec.mesh()));
+    state.emplace_back("optimizer.rate." + entry.name,
+                       WrappedNumber(context, rate_, entry.spec.mesh()));
     if (kinds_.empty()) continue;
     state.emplace_back("optimizer.steps." + entry.name,
-                       Wrapped(context, entry.steps, entry.spec.mesh()));
+                       WrappedNumber(context, entry.steps, entry.spec.mesh()));
   }
   return state;
 }
 
-AdamW::AdamW(const NamedTensors& parameters, const AdamWOptions& options)
-    : Optimizer(parameters, options.rate, options.weight_decay, options.weight_decay_of,
-                {"exp_avg", "exp_avg_sq"}),
-      beta1_(BelowOne("beta1", options.beta1)),
-      beta2_(BelowOne("beta2", options.beta2)),
-      epsilon_(NotNegative("epsilon", options.epsilon)) {}
-
-void AdamW::Update(Device& device, std::span<const kernels::UpdateSlot> slots, int64_t step,
-                   const Tensor& grad_scale) const {
-  device.Run(kernels::AdamW{{.rate = rate(),
-                             .beta1 = beta1_,
-                             .beta2 = beta2_,
-                             .epsilon = epsilon_,
-                             .correction1 = 1 - std::pow(beta1_, step),
-                             .correction2 = 1 - std::pow(beta2_, step)},
-                            slots,
-                            grad_scale});
-}
-
-Sgd::Sgd(const NamedTensors& parameters, const SgdOptions& options)
-    : Optimizer(parameters, options.rate, options.weight_decay, options.weight_decay_of,
-                std::vector<std::string>(options.momentum != 0 ? 1 : 0, "momentum_buffer")),
-      momentum_(NotNegative("the momentum", options.momentum)) {}
-
-void Sgd::Update(Device& device, std::span<const kernels::UpdateSlot> slots, int64_t,
-                 const Tensor& grad_scale) const {
-  device.Run(kernels::Sgd{{.rate = rate(), .momentum = momentum_}, slots, grad_scale});
+void CustomOptimizer::UpdateEntries(std::span<const OptimizerEntry* const> entries,
+                                    const DTensor& grad_scale) {
+  for (const OptimizerEntry* entry : entries) {
+    const internal::ScopedValue<bool> no_grad(Context::Of(entry->parameter).grad_enabled, false);
+    for (const DTensor& state : entry->state) internal::AllocatedState(state);
+    ParameterUpdate update = {.name = entry->name,
+                              .parameter = entry->parameter,
+                              .grad = WideScaledGrad(entry->parameter, grad_scale),
+                              .state = entry->state,
+                              .rate = rate() * entry->rate_factor,
+                              .weight_decay = entry->weight_decay,
+                              .step = *entry->steps};
+    Update(update);
+    update.state.resize(entry->state.size());
+    for (size_t i = 0; i < entry->state.size(); ++i) {
+      StoreUpdated(entry->state[i], update.state[i], entry->name);
+    }
+    StoreUpdated(entry->parameter, update.parameter, entry->name);
+  }
 }
 
 }  // namespace weft

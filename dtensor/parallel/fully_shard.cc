@@ -7,6 +7,7 @@
 #include <typeinfo>
 
 #include "weft/base/error.h"
+#include "weft/dtensor/nn/containers.h"
 #include "weft/dtensor/nn/parameter_state.h"
 #include "weft/dtensor/ops/creation.h"
 #include "weft/dtensor/parallel/parameter_gatherer.h"
@@ -37,7 +38,7 @@ int DimToSplit(const Spec& spec, int axis) {
 void AddChildren(const nn::Module& module, std::vector<nn::Module*>& blocks) {
   for (const std::shared_ptr<nn::Module>& child : module.children()) {
     nn::Module& part = *child;
-    if (typeid(part) == typeid(nn::Sequential)) {
+    if (typeid(part) == typeid(nn::Sequential) || dynamic_cast<nn::Container*>(&part) != nullptr) {
       AddChildren(part, blocks);
     } else {
       blocks.push_back(&part);
@@ -88,6 +89,7 @@ void GatherAroundBlocks(nn::Module& root, const std::vector<nn::Module*>& blocks
                         std::optional<DType> dtype) {
   using Tensors = nn::Module::Tensors;
   if (dtype) SetComputeDType(root, *dtype);
+  for (const nn::Parameter* one : root.Parameters()) LayoutsOf(one).read_in_place = one->sparse();
   const auto key = [](const nn::Parameter* parameter) {
     return &internal::StateOf(parameter->value());
   };

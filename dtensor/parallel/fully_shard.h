@@ -13,9 +13,9 @@ namespace weft {
 
 struct FullyShardOptions {
   // The modules below the root whose parameters are gathered together, in the order in which the
-  // root calls them. By default they are its children, with each plain Sequential replaced by its
-  // layers. Tied parameters, and those outside every block, are gathered around the root's own
-  // call.
+  // root calls them. By default they are its children, with each plain Sequential, ModuleList and
+  // ModuleDict replaced by its layers. Tied parameters, and those outside every block, are gathered
+  // around the root's own call.
   std::vector<nn::Module*> blocks;
   // If set, parameters travel and compute in this dtype, and the float inputs of their modules are
   // cast to it. The stored parameters and their gradients keep their own.

@@ -27,8 +27,13 @@ std::vector<GradientReducer::Member> GradientReducer::TrainedMembers() const {
   std::vector<Member> members;
   for (auto at = parameters_.rbegin(); at != parameters_.rend(); ++at) {
     const auto& [name, parameter] = *at;
-    if (!parameter.requires_grad() && !parameter.grad().defined()) continue;
-    Member& member = members.emplace_back(Member{name, parameter, FindLeaf(parameter)});
+    const std::shared_ptr<Node> leaf = FindLeaf(parameter);
+    if (leaf == nullptr || (!parameter.requires_grad() && !leaf->grad.defined())) continue;
+    // Backward has shared a sparse gradient already, and zeros in its place would fill a table.
+    if (leaf->looked_up_sparsely && (!leaf->grad.defined() || !leaf->grad.spec().has_partial())) {
+      continue;
+    }
+    Member& member = members.emplace_back(Member{name, parameter, leaf});
     for (const std::string& axis : batch_axes_) {
       const int index = parameter.mesh().Axis(axis);
       if (parameter.mesh().size(index) > 1) member.batch_axes.push_back(index);

@@ -1,6 +1,7 @@
 #include "weft/base/error.h"
 #include "weft/dtensor/nn/layers.h"
 #include "weft/dtensor/nn/mixture_of_experts.h"
+#include "weft/dtensor/nn/multi_head_attention.h"
 #include "weft/dtensor/parallel/parallelize.h"
 
 namespace weft {
@@ -17,13 +18,15 @@ void CheckCount(const nn::Module& module, const EdgeLayouts& layouts, const Tens
   }
 }
 
+// `rest`, if given, is the layout of any inputs after those in the list.
 void PinEdges(nn::Module& module, const ParallelAxis& axis, const EdgeLayouts& inputs,
-              const EdgeLayouts& outputs) {
+              const EdgeLayouts& outputs, const std::optional<Placement>& rest = std::nullopt) {
   module.Wrap(nn::Module::Level::kLayouts,
-              [&module, axis, inputs, outputs](Tensors tensors, const nn::Module::Call& next) {
+              [=, &module](Tensors tensors, const nn::Module::Call& next) {
                 CheckCount(module, inputs, tensors, "input");
-                for (size_t i = 0; i < inputs.size(); ++i) {
-                  if (inputs[i]) tensors[i] = axis.PinInput(tensors[i], *inputs[i]);
+                for (size_t i = 0; i < tensors.size(); ++i) {
+                  const std::optional<Placement>& layout = i < inputs.size() ? inputs[i] : rest;
+                  if (layout) tensors[i] = axis.PinInput(tensors[i], *layout);
                 }
                 tensors = next(tensors);
                 CheckCount(module, outputs, tensors, "output");
@@ -63,7 +66,7 @@ ParallelStyle ColumnWise(const SplitOptions& options) {
     } else {
       FailKind(module, "ColumnWise");
     }
-    PinEdges(module, axis, {Replicate()}, {options.output});
+    PinEdges(module, axis, {Replicate()}, {options.output}, Replicate());
   };
 }
 
@@ -81,7 +84,19 @@ ParallelStyle RowWise(const SplitOptions& options) {
     } else {
       FailKind(module, "RowWise");
     }
-    PinEdges(module, axis, {input}, {options.output.value_or(Replicate())});
+    PinEdges(module, axis, {input}, {options.output.value_or(Replicate())}, Replicate());
+  };
+}
+
+ParallelStyle HeadParallel(const Placement& output) {
+  return [output](nn::Module& module, const ParallelAxis& axis) {
+    if (dynamic_cast<nn::MultiHeadAttention*>(&module) == nullptr) {
+      Fail("HeadParallel takes a MultiHeadAttention, and module {:?} is not one", module.path());
+    }
+    for (size_t i = 0; i < module.children().size(); ++i) {
+      const bool last = module.child_names()[i] == "out";
+      (last ? RowWise({.output = output}) : ColumnWise())(*module.children()[i], axis);
+    }
   };
 }
 

@@ -44,10 +44,15 @@ struct SplitOptions {
   std::optional<Placement> output;
 };
 
-// Splits a Linear's outputs, or an Embedding's width. The input is made Replicate.
+// Splits a Linear's outputs, or the width of an Embedding or EmbeddingBag. The input is made
+// Replicate.
 ParallelStyle ColumnWise(const SplitOptions& options = {});
-// Splits a Linear's inputs, or an Embedding's rows, and adds up the ranks' results.
+// Splits a Linear's inputs, or the rows of an Embedding or EmbeddingBag, and adds up the ranks'
+// results.
 ParallelStyle RowWise(const SplitOptions& options = {});
+// Splits a MultiHeadAttention's heads of keys, with their queries, and adds the ranks' results into
+// `output`.
+ParallelStyle HeadParallel(const Placement& output = Replicate());
 // For a norm or dropout: splits the input by position. The parameters stay whole, and their
 // gradients are Partial.
 ParallelStyle SequenceParallel(int position_dim = 1);

@@ -180,4 +180,42 @@ struct Sgd {
   void RunOnCpu(Cpu& cpu) const;
 };
 
+// The state holds the sum of squares without `initial_sum`, so that it starts at 0 as all state
+// does.
+struct AdagradArgs {
+  double rate, epsilon, initial_sum;
+};
+
+template <typename W>
+struct AdagradRule {
+  explicit AdagradRule(const AdagradArgs& args)
+      : rate(static_cast<W>(args.rate)),
+        epsilon(static_cast<W>(args.epsilon)),
+        initial_sum(static_cast<W>(args.initial_sum)) {}
+
+  WEFT_INLINE W operator()(W parameter, W grad, W decay, W& sum, W& /*second*/) const {
+    if (decay != 0) grad += decay * parameter;
+    sum += grad * grad;
+    return parameter - rate * grad / (std::sqrt(sum + initial_sum) + epsilon);
+  }
+
+  W rate, epsilon, initial_sum;
+};
+
+// One step of PyTorch's Adagrad. The slots have no `second`.
+struct Adagrad {
+  static constexpr std::string_view kName = "adagrad";
+
+  AdagradArgs args;
+  std::span<const UpdateSlot> slots;
+  const Tensor& grad_scale;
+
+  Cost cost() const { return UpdateCost(slots); }
+
+  template <typename Loops>
+  void Portable(Loops& loops) const {
+    LaunchUpdates<AdagradRule>(loops, args, slots, grad_scale);
+  }
+};
+
 }  // namespace weft::kernels

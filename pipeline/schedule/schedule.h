@@ -28,6 +28,13 @@ class Schedule {
   std::span<const Action> row(int rank) const { return rows_[rank]; }
   int RankOf(int stage) const { return rank_of_stage_[stage]; }
 
+  // The most activations that a rank holds at once. One stage's, for one microbatch, count as one
+  // from its F until its B or W ends.
+  int PeakActivations(int rank) const;
+
+  // The same forward passes on the same ranks, for evaluation.
+  Schedule WithoutBackward() const;
+
   // For weft's own layers, down to hop_slots.
 
   // All actions in an order that one device could run: entry i names the rank whose next one is
@@ -42,13 +49,6 @@ class Schedule {
     return (hop.from * microbatches_ + hop.microbatch) * 2 + (hop.forward() ? 0 : 1);
   }
   int hop_slots() const { return stages() * microbatches_ * 2; }
-
-  // The most activations that a rank holds at once. One stage's, for one microbatch, count as one
-  // from its F until its B or W ends.
-  int PeakActivations(int rank) const;
-
-  // The same forward passes on the same ranks, for evaluation.
-  Schedule WithoutBackward() const;
 
   friend bool operator==(const Schedule& a, const Schedule& b) { return a.rows_ == b.rows_; }
 

@@ -78,6 +78,27 @@ void AdamOverParameters(benchmark::State& state) {
 }
 BENCHMARK(AdamOverParameters)->Arg(1480)->Arg(14800)->UseRealTime();
 
+// One step of 1,024 new lookups in a table of so many rows of 64, which is split by row.
+template <typename Rule>
+void TableOverRows(benchmark::State& state) {
+  const int64_t rows = state.range(0);
+  const bool sparse = state.range(1) != 0;
+  OnTwoRanks(state, [&](World& world, const DeviceMesh& mesh) {
+    const DTensor table = Randn(world, mesh, {rows, 64}, {Shard(0)}).RequireGrad();
+    return [&world, mesh, rows, sparse, table,
+            rule = std::make_shared<Rule>(NamedTensors{{"t", table}})] {
+      const DTensor ids = Cast(Rand(world, mesh, {1024}, {Replicate()}) * (rows - 1), DType::kI64);
+      const DTensor found = sparse ? SparseEmbedding(table, ids) : Embedding(table, ids);
+      const DTensor own = found.Redistribute({Shard(0)});
+      Sum(own * own).Backward();
+      rule->Step();
+      rule->ZeroGrad();
+    };
+  });
+}
+BENCHMARK(TableOverRows<Sgd>)->ArgsProduct({{10'000, 1'000'000}, {1, 0}})->UseRealTime();
+BENCHMARK(TableOverRows<Adagrad>)->ArgsProduct({{10'000, 1'000'000}, {1, 0}})->UseRealTime();
+
 // Forward and backward. The work grows with the square of the sequence, and memory linearly.
 void AttentionOverSequence(benchmark::State& state) {
   OnTwoRanks(state, [&](World& world, const DeviceMesh& mesh) {

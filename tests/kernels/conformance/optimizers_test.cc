@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "rig.h"
+#include "weft/kernels/builtin/row_updates.h"
 #include "weft/kernels/builtin/sum_squares.h"
 
 namespace weft::testing {
@@ -92,6 +93,59 @@ TEST_CASE("SGD takes PyTorch's step, with and without momentum") {
       rig.Expect(p.value, Tabulate(n, [&](int64_t i) { return p.value[i] - 0.1 * velocity[i]; }),
                  1);
       if (momentum != 0) rig.Expect(p.first, velocity, 1);
+    }
+  }
+}
+
+TEST_CASE("Adagrad takes PyTorch's step") {
+  Rig rig = Rig::Each();
+  const std::vector<Parameter> parameters = Parameters(rig);
+  std::vector<kernels::UpdateSlot> slots;
+  slots.reserve(parameters.size());
+  for (const Parameter& p : parameters) slots.push_back({p.value, p.grad, p.second, {}, p.decay});
+  rig.Run(kernels::Adagrad{{0.1, 1e-3, 0.5}, slots, rig.Make({}, DType::kF64, {0.25})});
+  for (const Parameter& p : parameters) {
+    const int64_t n = p.value.elements();
+    const Values grad =
+        Tabulate(n, [&](int64_t i) { return 0.25 * p.grad[i] + p.decay * p.value[i]; });
+    const Values sum = Tabulate(n, [&](int64_t i) { return p.second[i] + grad[i] * grad[i]; });
+    const auto value = [&](int64_t i) {
+      return p.value[i] - 0.1 * grad[i] / (std::sqrt(sum[i] + 0.5) + 1e-3);
+    };
+    rig.Expect(p.value, Tabulate(n, value), 1);
+    rig.Expect(p.second, sum, 1);
+  }
+}
+
+TEST_CASE("merged rows update a shard of a table as their dense sum would") {
+  Rig rig = Rig::Each();
+  constexpr int64_t kFirst = 4, kRows = 11;
+  for (const DType dtype : kFloats) {
+    for (const auto& [count, width] :
+         {std::pair<int64_t, int64_t>{0, 3}, {9, 0}, {9, 3}, {300, 70}}) {
+      const DType wide = Widened(dtype);
+      const Input ids = rig.Indices({count}, 20), values = rig.Random({count, width}, wide);
+      Values dense(kRows * width);
+      for (int64_t i = 0; i < count * width; ++i) {
+        const int64_t row = static_cast<int64_t>(ids[i / width]) - kFirst;
+        if (row >= 0 && row < kRows) dense[row * width + i % width] += values[i];
+      }
+      const Input table = rig.Random({kRows, width}, dtype),
+                  other = rig.Random({kRows, width}, dtype);
+      const Input sum = rig.Random({kRows, width}, wide, 1, 2);
+      kernels::RowSlot slot = {
+          table, {}, rig.Out({count}, DType::kI64), rig.Out({count, width}, wide), kFirst};
+      rig.Run(kernels::MergeRows{ids, values, kFirst, kRows, slot.ids, slot.grad});
+      rig.Run(kernels::SgdOnRows{0.5, slot, rig.Make({}, DType::kF64, {0.25})});
+      rig.Expect(table, Tabulate(kRows * width, [&](int64_t i) { return table[i] - dense[i] / 8; }),
+                 4);
+      slot.table = other;
+      slot.state = sum;
+      rig.Run(kernels::AdagradOnRows{{0.1, 0, 0}, slot, {}});
+      const auto stepped = [&](int64_t i) {
+        return other[i] - 0.1 * dense[i] / std::sqrt(sum[i] + dense[i] * dense[i]);
+      };
+      rig.Expect(other, Tabulate(kRows * width, stepped), 4);
     }
   }
 }

@@ -23,6 +23,7 @@
 #include "weft/kernels/builtin/random.h"
 #include "weft/kernels/builtin/reduce.h"
 #include "weft/kernels/builtin/rotary.h"
+#include "weft/kernels/builtin/row_updates.h"
 #include "weft/kernels/builtin/softmax.h"
 #include "weft/kernels/builtin/sort.h"
 #include "weft/kernels/builtin/sum_squares.h"
@@ -87,13 +88,13 @@ bool RunByName(CudaBackend& real, std::string_view name, const void* kernel) {
 }
 
 bool RunBuiltIn(CudaBackend& real, std::string_view name, const void* kernel) {
-  return RunByName<AdamW, ArgReduce, Attention, AttentionBiasGrad, AttentionGrad, AttentionMerge,
-                   AttentionSpans, Binary, BinaryScalar, Combine, Copy, CopyAll, CrossEntropy,
-                   CrossEntropyGrad, Cumsum, DotTokenRows, Dropout, Fill, Gather, IndexAdd,
-                   IndexSelect, Iota, Matmul, Norm, NormGrad, NormWeightGrad, PlaceRows, Random,
-                   Reduce, Rotary, ScatterAdd, Sgd, Softmax, SoftmaxGrad, Sort, SpreadTokens,
-                   SumSquaresAll, SumTokenRows, SwiGlu, SwiGluGrad, Tril, Unary, Where>(real, name,
-                                                                                        kernel);
+  return RunByName<Adagrad, AdagradOnRows, AdamW, ArgReduce, Attention, AttentionBiasGrad,
+                   AttentionGrad, AttentionMerge, AttentionSpans, Binary, BinaryScalar, Combine,
+                   Copy, CopyAll, CrossEntropy, CrossEntropyGrad, Cumsum, DotTokenRows, Dropout,
+                   Fill, Gather, IndexAdd, IndexSelect, Iota, Matmul, MergeRows, Norm, NormGrad,
+                   NormWeightGrad, PlaceRows, Random, Reduce, Rotary, ScatterAdd, Sgd, SgdOnRows,
+                   Softmax, SoftmaxGrad, Sort, SpreadTokens, SumSquaresAll, SumTokenRows, SwiGlu,
+                   SwiGluGrad, Tril, Unary, Where>(real, name, kernel);
 }
 
 }  // namespace
