@@ -100,7 +100,7 @@ std::optional<DType> ReadStoredDType(const Json& json) {
 ModelConfig ModelConfig::Load(const std::string& model) {
   const std::string path = internal::IsFile(model) || model.ends_with(".json")
                                ? model
-                               : internal::ModelFiles(model).Get("config.json");
+                               : ModelFiles(model).Get("config.json");
   return Parse(internal::ReadFile(path, kMaxConfigBytes), path);
 }
 

@@ -68,8 +68,8 @@ struct ModelConfig {
   double norm_epsilon = 1e-5;
   bool tied_head = true;
   bool attention_bias = true, mlp_bias = true;
-  bool scale_attention = true;            // By 1 / sqrt(head_dim),
-  bool scale_attention_by_block = false;  // and by 1 / (the block's number, from 1).
+  bool scale_attention = true;            // By 1 / sqrt(head_dim).
+  bool scale_attention_by_block = false;  // Also by 1 / (the block's number, from 1).
   std::optional<double> attention_scale;  // If set, it replaces 1 / sqrt(head_dim).
   std::vector<int64_t> windows;           // See WindowOf.
   Rope rope;

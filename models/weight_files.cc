@@ -9,12 +9,10 @@
 #include <set>
 
 #include "weft/base/error.h"
-#include "weft/dtensor/checkpoint/narrowing.h"
-#include "weft/dtensor/nn/layers.h"
 #include "weft/io/json.h"
 #include "weft/io/safetensors.h"
-#include "weft/kernels/builtin/copy.h"
 #include "weft/models/families/family.h"
+#include "weft/models/weights/file_boxes.h"
 
 namespace weft {
 namespace {
@@ -26,8 +24,6 @@ using internal::SafetensorsFolder;
 constexpr const char* kHeadParameter = "head.out.weight";
 constexpr const char* kHeadInFiles = "lm_head.weight";
 constexpr const char* kTokensParameter = "embedding.tokens.weight";
-// A box that must be converted, or go to a GPU, is read in pieces of about this size.
-constexpr int64_t kPieceBytes = 1 << 20;
 
 // A name with its block's number taken out: "h.#.ln_1.bias" and "11".
 struct NumberedName {
@@ -52,23 +48,6 @@ std::string NameInFiles(const FileNames& names, const std::string& parameter) {
                        name.pattern.substr(ours.size()));
   }
   return parameter;
-}
-
-// Files hold a Linear's weight as a matrix and its bias as a vector.
-std::map<std::string, Shape> FlatShapes(nn::Module& model) {
-  std::map<std::string, Shape> shapes;
-  for (nn::Module* module : model.Modules()) {
-    auto* linear = dynamic_cast<nn::Linear*>(module);
-    if (linear == nullptr) continue;
-    const Shape& shape = linear->weight().shape();
-    const auto [in_dims, inputs_first] = linear->layout();
-    const int row_dims = inputs_first ? in_dims : shape.size() - in_dims;
-    shapes[linear->weight().name()] = {shape.Slice(0, row_dims).product(),
-                                       shape.Slice(row_dims, shape.size()).product()};
-    if (const nn::Parameter* bias = linear->bias())
-      shapes[bias->name()] = {bias->shape().product()};
-  }
-  return shapes;
 }
 
 std::string_view WithoutPrefix(const FileNames& names, std::string_view name) {
@@ -100,7 +79,7 @@ bool HasOwnHead(const SafetensorsFolder& files, const SafetensorsEntry& tokens) 
       !IsFloat(*tokens.dtype)) {
     return true;
   }
-  constexpr int64_t kStep = kPieceBytes / sizeof(double);
+  constexpr int64_t kStep = internal::kWeightPieceBytes / sizeof(double);
   const Shape flat = {tokens.shape.product()};
   for (int64_t first = 0; first < flat[0]; first += kStep) {
     const Box piece = {{first}, {std::min(kStep, flat[0] - first)}};
@@ -131,7 +110,10 @@ std::map<std::string, Stored> Match(nn::Module& model, const ModelConfig& config
     const SafetensorsEntry* entry = FindEntry(files, names, tensor.name);
     if (entry == nullptr && tied) entry = files.Find(kHeadInFiles);
     if (entry == nullptr) {
-      Fail("{} has no tensor {}, which its config calls for", files.path(), tensor.name);
+      Fail("{} has no tensor {}, which its config calls for{}", files.path(), tensor.name,
+           tensor.expert ? "; weft reads a tensor for each expert, as transformers saves them "
+                           "unless save_original_format is False"
+                         : "");
     }
     const std::string& path = files.FileOf(entry->name).path();
     if (entry->shape != tensor.shape) {
@@ -162,30 +144,6 @@ std::map<std::string, Stored> Match(nn::Module& model, const ModelConfig& config
   return stored;
 }
 
-// Fills `shard` with the `box` of a file's tensor that is seen as `shape`.
-void ReadBox(const SafetensorsFolder& files, const SafetensorsEntry& entry, const Shape& shape,
-             const Box& box, const Tensor& shard) {
-  Device& device = shard.device();
-  if (box.empty() || device.kind() == DeviceKind::kMeta) return;
-  const DType dtype = entry.dtype.value_or(shard.dtype());
-  if (device.kind() == DeviceKind::kCpu && dtype == shard.dtype()) {
-    files.Read(entry.name, shape, box, shard.data());
-    return;
-  }
-  const int64_t row_bytes = box.elements() / box.shape[0] * SizeOf(dtype);
-  const int64_t step = std::clamp<int64_t>(kPieceBytes / row_bytes, 1, box.shape[0]);
-  std::vector<std::byte> buffer(step * row_bytes);
-  for (int64_t row = 0; row < box.shape[0]; row += step) {
-    const Box piece = {box.offset.With(0, box.offset[0] + row),
-                       box.shape.With(0, std::min(step, box.shape[0] - row))};
-    files.Read(entry.name, shape, piece, buffer.data());
-    internal::CheckNarrowing(fmt::format("{}: {}", files.path(), entry.name), buffer.data(),
-                             piece.elements(), dtype, shard.dtype());
-    device.Run(kernels::Copy{Tensor::FromHost(device, buffer.data(), piece.shape, dtype),
-                             shard.Narrow(0, row, piece.shape[0])});
-  }
-}
-
 }  // namespace
 
 ModelConfig ConfigForWeights(ModelConfig config, const std::string& folder) {
@@ -203,7 +161,7 @@ ModelConfig ConfigForWeights(ModelConfig config, const std::string& folder) {
 
 std::vector<FileTensor> ListFileTensors(nn::Module& model, const ModelConfig& config) {
   const FileNames& names = internal::FamilyOf(config).names;
-  const std::map<std::string, Shape> flat = FlatShapes(model);
+  const std::map<std::string, Shape> flat = internal::FlatShapes(model);
   std::vector<FileTensor> tensors;
   std::set<std::string> listed;
   for (const nn::Parameter* parameter : model.Parameters()) {

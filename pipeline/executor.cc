@@ -54,8 +54,9 @@ class Executor {
 
   RunResult Run() && {
     const ScopedValue<bool> grad_mode(context_.grad_enabled, !schedule_.forward_only());
-    const ScopedValue<bool> evaluating(context_.evaluating,
-                                       schedule_.forward_only() && run_.loss != nullptr);
+    const ScopedValue<bool> evaluating(
+        context_.evaluating,
+        context_.evaluating || (schedule_.forward_only() && run_.loss != nullptr));
     for (const auto& step : run_.program) {
       if (const auto* group = std::get_if<HopGroup>(&step)) {
         in_flight_.push_back(Start(*group));

@@ -14,7 +14,7 @@
 #include "weft/io/file.h"
 #include "weft/io/utf8.h"
 
-namespace weft::internal {
+namespace weft {
 namespace {
 
 // The first of these variables that is set and not empty.
@@ -35,7 +35,7 @@ std::chrono::seconds SecondsVariable(const char* name, std::chrono::seconds fall
   if (text.empty()) return fallback;
   int64_t seconds = 0;
   if (!absl::SimpleAtoi(text, &seconds) || seconds < 1) {
-    Fail("{} must be a positive whole number of seconds, not {}", name, Quoted(text));
+    Fail("{} must be a positive whole number of seconds, not {}", name, internal::Quoted(text));
   }
   return std::chrono::seconds(std::min<int64_t>(seconds, 600));
 }
@@ -68,8 +68,9 @@ HubOptions HubOptions::FromEnvironment() {
 
   options.token = Variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
   const std::string token_path = PathVariable({"HF_TOKEN_PATH"}, home + "/token");
-  if (options.token.empty() && IsFile(token_path) && access(token_path.c_str(), R_OK) == 0) {
-    options.token = ReadText(token_path, 4096);
+  if (options.token.empty() && internal::IsFile(token_path) &&
+      access(token_path.c_str(), R_OK) == 0) {
+    options.token = internal::ReadText(token_path, 4096);
   }
   absl::StripAsciiWhitespace(&options.token);
   options.withhold_token = IsOn({"HF_HUB_DISABLE_IMPLICIT_TOKEN"});
@@ -87,4 +88,4 @@ HubOptions HubOptions::FromEnvironment() {
   return options;
 }
 
-}  // namespace weft::internal
+}  // namespace weft

@@ -5,8 +5,9 @@
 #include <string>
 #include <vector>
 
-namespace weft::internal {
+namespace weft {
 
+// Where and how ModelFiles fetches a model.
 struct HubOptions {
   // Reads the variables that Hugging Face's own clients read; docs/files.md lists them.
   static HubOptions FromEnvironment();
@@ -30,4 +31,4 @@ struct HubOptions {
   std::chrono::seconds stall_timeout{30};      // Between the bytes of a download.
 };
 
-}  // namespace weft::internal
+}  // namespace weft

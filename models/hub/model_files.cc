@@ -14,8 +14,13 @@
 #include "weft/io/utf8.h"
 #include "weft/models/hub/hub_model.h"
 
-namespace weft::internal {
+namespace weft {
 namespace {
+
+using internal::CheckStaysInFolder;
+using internal::IsFile;
+using internal::IsFolder;
+using internal::SafetensorsFolder;
 
 // "name" or "org/name", by the hub's rules.
 bool IsHubName(std::string_view name) {
@@ -69,12 +74,12 @@ void ModelFiles::Locate(const std::optional<HubOptions>& options) {
     Fail(
         "model {} not found: there is no such folder, and it is not a hub name of the form "
         "org/name",
-        Quoted(name_));
+        internal::Quoted(name_));
   }
   const std::string revision = at == std::string::npos ? "main" : name_.substr(at + 1);
   CheckStaysInFolder(revision, fmt::format("the revision of {}", name));
-  hub_ = std::make_unique<HubModel>(name, revision,
-                                    options ? *options : HubOptions::FromEnvironment());
+  hub_ = std::make_unique<internal::HubModel>(name, revision,
+                                              options ? *options : HubOptions::FromEnvironment());
 }
 
 std::optional<std::string> ModelFiles::Present(const std::string& file) {
@@ -99,7 +104,7 @@ std::optional<std::string> ModelFiles::Find(const std::string& file) { return Fe
 
 std::optional<std::string> ModelFiles::FindText(const std::string& file) {
   const std::optional<std::string> path = Find(file);
-  return path ? std::optional(ReadText(*path, kMaxJsonBytes)) : std::nullopt;
+  return path ? std::optional(internal::ReadText(*path, internal::kMaxJsonBytes)) : std::nullopt;
 }
 
 std::string ModelFiles::WeightsFolder(const std::string& file) {
@@ -114,7 +119,8 @@ std::string ModelFiles::WeightsFolder(const std::string& file) {
   const std::string index(SafetensorsFolder::kIndexFile);
   // A cached index saves asking the hub for the single file.
   if (Present(single) || !Present(index)) {
-    if (const std::optional<std::string> path = Fetch(single, true)) return ParentFolder(*path);
+    if (const std::optional<std::string> path = Fetch(single, true))
+      return internal::ParentFolder(*path);
   }
   const std::optional<std::string> index_path = Fetch(index, true);
   if (!index_path) {
@@ -125,4 +131,4 @@ std::string ModelFiles::WeightsFolder(const std::string& file) {
   return WeightsFolder(index);
 }
 
-}  // namespace weft::internal
+}  // namespace weft

@@ -6,9 +6,11 @@
 
 #include "weft/models/hub/hub_options.h"
 
-namespace weft::internal {
+namespace weft {
 
+namespace internal {
 class HubModel;
+}  // namespace internal
 
 // The files of a model in Hugging Face's layout. Only those asked for are downloaded, all from one
 // commit: the newest, or with no network the cached one. An object serves one thread, but any
@@ -17,6 +19,7 @@ class ModelFiles {
  public:
   // `model` is a local folder, or else a hub name: "org/name", with "@revision" if not main.
   explicit ModelFiles(std::string model);
+  // This form takes its settings from `options`, and none from the environment.
   ModelFiles(std::string model, const HubOptions& options);
   ModelFiles(ModelFiles&&) noexcept;
   ModelFiles& operator=(ModelFiles&&) noexcept;
@@ -44,7 +47,7 @@ class ModelFiles {
   std::optional<std::string> Fetch(const std::string& file, bool required);
 
   std::string name_;
-  std::unique_ptr<HubModel> hub_;  // Null for a local folder.
+  std::unique_ptr<internal::HubModel> hub_;  // Null for a local folder.
 };
 
-}  // namespace weft::internal
+}  // namespace weft

@@ -2,12 +2,11 @@
 
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <span>
 #include <string>
 
 #include "weft/dtensor/named_tensor.h"
-#include "weft/models/job/job.h"
+#include "weft/models/job/training_loop.h"
 #include "weft/models/language_model.h"
 
 namespace weft {
@@ -16,17 +15,8 @@ namespace weft {
 // A shorter row is filled up with -100, which the loss ignores.
 using RowSource = std::function<std::span<const int64_t>(int64_t row)>;
 
-struct StepResult {
-  // The mean over the batch's targets that are not ignored, plus the weighted balance loss.
-  double loss = 0;
-  double grad_norm = 0;  // Before clipping.
-  // As nn::TakeRoutingImbalance gives it, so it is 0 for a model without experts.
-  double expert_imbalance = 0;
-};
-
-// Trains a language model with AdamW on any mesh of a Job's axes. Every mesh gives
-// the same results, within rounding. Everything is collective over the mesh, and works in a dry
-// run.
+// A TrainingLoop for a language model, with AdamW and the mean loss over the targets that are not
+// ignored. Everything is collective over the mesh, and works in a dry run.
 class Trainer {
  public:
   // Throws if the options suit neither the model nor the mesh. It needs no ranks.
@@ -39,11 +29,10 @@ class Trainer {
           const TrainerOptions& options)
       : Trainer(world, Job{mesh, options}, config) {}
   Trainer(World& world, const Job& job, const ModelConfig& config);
-  ~Trainer();
 
-  LanguageModel& model();
+  LanguageModel& model() { return model_; }
   // How many it has taken.
-  int64_t steps() const;
+  int64_t steps() const { return loop_.steps(); }
 
   // One step. A rank asks only for its own rows; without `rows`, every token is 0. The results are
   // the same on all ranks, and 0 in a dry run.
@@ -54,11 +43,12 @@ class Trainer {
 
   // The weights and the optimizer's state, for SaveCheckpoint and LoadCheckpoint. Weights that are
   // not filled yet are initialised.
-  NamedTensors State();
+  NamedTensors State() { return loop_.State(); }
 
  private:
-  class Parts;
-  std::unique_ptr<Parts> parts_;
+  TrainerOptions options_;
+  LanguageModel model_;
+  TrainingLoop loop_;
 };
 
 }  // namespace weft

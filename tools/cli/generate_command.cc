@@ -38,7 +38,7 @@ void NoteOnGeneration(std::string_view text) {
 }
 
 // Chat models list the tokens that end a turn in generation_config.json alone.
-void ApplyGenerationConfig(internal::ModelFiles& files, Flags& flags) {
+void ApplyGenerationConfig(ModelFiles& files, Flags& flags) {
   const std::optional<std::string> own = files.Find("generation_config.json");
   const std::string path = own ? *own : files.Get("config.json");
   const internal::GenerationConfig settings(Json::Load(path));
@@ -79,8 +79,8 @@ void CheckFlags(const Flags& flags) {
   }
 }
 
-std::vector<Prompt> GetPrompts(const Flags& flags, internal::ModelFiles& files,
-                               const Tokenizer& tokenizer, const ModelConfig& config) {
+std::vector<Prompt> GetPrompts(const Flags& flags, ModelFiles& files, const Tokenizer& tokenizer,
+                               const ModelConfig& config) {
   const auto check = [&](const std::vector<int64_t>& ids) {
     CheckGeneration(config, ids, flags.options);
   };
@@ -116,7 +116,7 @@ void RunGenerate(Flags& flags) {
   CheckFlags(flags);
 
   // Whatever can be wrong with the input is found before the weights are fetched or a rank starts.
-  internal::ModelFiles files(flags.model);
+  ModelFiles files(flags.model);
   ModelConfig config = ModelConfig::Load(files.Get("config.json"));
   const std::string tokenizer_path = files.Get("tokenizer.json");
   const Tokenizer tokenizer = Tokenizer::FromJson(

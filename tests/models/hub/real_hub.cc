@@ -10,7 +10,7 @@ namespace {
 template <typename Fetch>
 std::string OrSkip(const std::string& model, Fetch fetch) {
   try {
-    internal::ModelFiles files(model);
+    ModelFiles files(model);
     return fetch(files);
   } catch (const Error& error) {
     SkipUnlessRequired("WEFT_REQUIRE_HUB", error.what());
@@ -21,11 +21,11 @@ std::string OrSkip(const std::string& model, Fetch fetch) {
 }  // namespace
 
 std::string HubFileOrSkip(const std::string& model, const std::string& file) {
-  return OrSkip(model, [&](internal::ModelFiles& files) { return files.Get(file); });
+  return OrSkip(model, [&](ModelFiles& files) { return files.Get(file); });
 }
 
 std::string HubModelOrSkip(const std::string& model) {
-  return OrSkip(model, [](internal::ModelFiles& files) {
+  return OrSkip(model, [](ModelFiles& files) {
     files.Get("config.json");
     files.Get("tokenizer.json");
     return files.WeightsFolder();

@@ -1,0 +1,251 @@
+#include "weft/models/job/training_loop.h"
+
+#include <absl/strings/numbers.h>
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <utility>
+
+#include "weft/base/error.h"
+#include "weft/dtensor/checkpoint/manifest.h"
+#include "weft/dtensor/nn/mixture_of_experts.h"
+#include "weft/dtensor/nn/named_parameters.h"
+#include "weft/dtensor/optim/clipping.h"
+#include "weft/dtensor/optim/optimizer_entry.h"
+#include "weft/dtensor/scopes.h"
+#include "weft/io/file.h"
+#include "weft/kernels/trace.h"
+
+namespace weft {
+namespace {
+
+constexpr char kNextRowKey[] = "next_row";
+
+ModelMesh ModelMeshOf(const Job& job) {
+  if (!job.pipelined()) return {job.mesh};
+  return {job.mesh, {std::string(format_as(AxisRole::kPipeline))}};
+}
+
+Optimizers MakeOptimizers(const TrainingRecipe& recipe, const TrainerOptions& options,
+                          const NamedTensors& parameters) {
+  if (!recipe.loss) return {};
+  if (!recipe.optimizers) {
+    return {std::make_shared<AdamW>(
+        parameters, AdamWOptions{.rate = options.rate.peak, .weight_decay = options.weight_decay})};
+  }
+  Optimizers optimizers = recipe.optimizers(parameters);
+  if (optimizers.empty() || std::ranges::count(optimizers, nullptr) > 0) {
+    Fail("the recipe must make at least one optimizer, and none that is null");
+  }
+  return optimizers;
+}
+
+// The job's schedule, with another peak and a floor in proportion.
+RateSchedule WithPeak(RateSchedule schedule, double peak) {
+  if (peak != schedule.peak) schedule.floor *= schedule.peak > 0 ? peak / schedule.peak : 0;
+  schedule.peak = peak;
+  return schedule;
+}
+
+}  // namespace
+
+class TrainingLoop::Parts {
+ public:
+  Parts(World& world, const Job& job, nn::Sequential& model, TrainingRecipe recipe)
+      : world(world),
+        job(job),
+        model(model),
+        recipe(std::move(recipe)),
+        pipe(BuildStages(world, job, model, this->recipe.parallel)),
+        parameters(nn::NamedParameters(model)),
+        optimizers(MakeOptimizers(this->recipe, job.options, parameters)),
+        pipeline(pipe.Connect({.schedule = job.Schedule(), .loss = this->recipe.loss})) {
+    for (const std::shared_ptr<Optimizer>& optimizer : optimizers) {
+      rates.push_back(WithPeak(job.options.rate, optimizer->rate()));
+      if (counter == nullptr && !optimizer->State().empty()) counter = optimizer.get();
+    }
+  }
+
+  // Cuts the rows into runs, the longer ones first.
+  std::vector<Microbatch> Microbatches(const BatchSource& source, int64_t first,
+                                       int64_t rows) const {
+    if (!source.inputs) Fail("the source of batches has no inputs");
+    const int64_t count = std::min(job.Microbatches(), rows);
+    std::vector<Microbatch> microbatches;
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t size = rows / count + (i < rows % count ? 1 : 0);
+      const auto read = [&](const BatchReader& reader, const nn::Module& stage) {
+        if (!reader || !stage.mesh().Contains(world.rank())) return Values();
+        return reader({world, stage.mesh(), first, size});
+      };
+      microbatches.push_back({.inputs = read(source.inputs, *pipe.stages().front()),
+                              .targets = read(source.targets, *pipe.stages().back())});
+      first += size;
+    }
+    return microbatches;
+  }
+
+  // Calls `pass` with the settings of the step that comes after `steps`.
+  template <typename Pass>
+  auto InStep(int64_t steps, const Pass& pass) {
+    std::optional<StrictScope> strict;
+    if (recipe.strict) strict.emplace(world);
+    const ReduceDTypeScope sums(world, job.options.reduce_dtype);
+    SetRandomPosition(world, {.step = steps});
+    return pass();
+  }
+
+  void RequireLoss() const {
+    if (!recipe.loss) Fail("the recipe has no loss, so this loop can only predict");
+  }
+
+  World& world;
+  Job job;
+  nn::Sequential& model;
+  TrainingRecipe recipe;
+  Pipe pipe;
+  NamedTensors parameters;  // Of all stages, so that the norm knows which weights are tied.
+  Optimizers optimizers;
+  Pipeline pipeline;
+  std::vector<RateSchedule> rates;  // One for each optimizer.
+  // A checkpoint's count of steps goes to each optimizer that has parameters on this rank. This is
+  // the first of those. If there is none, `own_steps` counts.
+  const Optimizer* counter = nullptr;
+  std::shared_ptr<int64_t> own_steps = std::make_shared<int64_t>(0);
+  int64_t row_shift = 0;  // It is not 0 after a resume with another batch size.
+};
+
+void TrainingLoop::Check(const Job& job) {
+  job.Check();
+  const TrainerOptions& options = job.options;
+  if (job.inference) Fail("a job that is for inference cannot train");
+  if (options.batch < 1) Fail("the batch must have 1 or more rows, not {}", options.batch);
+  if (options.reduce_dtype != DType::kF32 &&
+      (options.reduce_dtype != DType::kBF16 || options.dtype != DType::kBF16)) {
+    Fail("--reduce-dtype must be f32, or bf16 with --dtype bf16, not {} with --dtype {}",
+         options.reduce_dtype, options.dtype);
+  }
+  options.rate.At(1);
+  if (!std::isfinite(options.weight_decay) || options.weight_decay < 0) {
+    Fail("the weight decay must be 0 or more, not {}", options.weight_decay);
+  }
+  if (!(options.clip >= 0)) {
+    Fail("the norm to clip at must be positive, or 0 for no clipping, not {}", options.clip);
+  }
+}
+
+TrainingLoop::TrainingLoop(World& world, const Job& job, nn::Sequential& model,
+                           TrainingRecipe recipe) {
+  Check(job);
+  if (!job.mesh.Contains(world.rank())) {
+    Fail("rank {} is not in the mesh {}", world.rank(), job.mesh);
+  }
+  parts_ = std::make_unique<Parts>(world, job, model, std::move(recipe));
+}
+
+TrainingLoop::~TrainingLoop() = default;
+
+int64_t TrainingLoop::steps() const {
+  return parts_->counter != nullptr ? parts_->counter->steps() : *parts_->own_steps;
+}
+
+StepResult TrainingLoop::Step(const BatchSource& source) {
+  Parts& p = *parts_;
+  p.RequireLoss();
+  const TrainerOptions& options = p.job.options;
+  const int64_t done = steps();
+  const DTensor loss = p.InStep(done, [&] {
+    return p.pipeline.Train(
+        p.Microbatches(source, p.row_shift + done * options.batch, options.batch));
+  });
+
+  const ReduceDTypeScope sums(p.world, options.reduce_dtype);
+  const TraceSpan span(p.world.tracer(), "optimizer");
+  const DTensor norm = GradNorm(p.parameters, ModelMeshOf(p.job));
+  const DTensor scale = options.clip > 0 ? ClipScale(norm, options.clip) : DTensor();
+  for (size_t i = 0; i < p.optimizers.size(); ++i) {
+    p.optimizers[i]->set_rate(p.rates[i].At(done + 1));
+    p.optimizers[i]->Step(scale);
+  }
+  for (const auto& [name, parameter] : p.parameters) parameter.SetGrad({});
+  *p.own_steps = done + 1;
+  return {loss.ItemOr(0.0), norm.ItemOr(0.0), nn::TakeRoutingImbalance(p.model, p.job.mesh)};
+}
+
+void TrainingLoop::Run(const BatchSource& source, const RunOptions& options) {
+  if (options.steps < 0 || options.save_every < 0) {
+    Fail("the steps and the steps between saves must be 0 or more, not {} and {}", options.steps,
+         options.save_every);
+  }
+  const std::string& folder = options.folder;
+  const bool saves = !folder.empty() && !internal::Context::Of(parts_->world).is_dry_run();
+  if (saves) CheckSavable(parts_->world, folder);
+  if (saves && steps() == 0 &&
+      internal::IsFile(fmt::format("{}/{}", folder, internal::Manifest::kFileName))) {
+    Load(folder);
+  }
+  parts_->model.Initialize();
+  for (int64_t step = steps() + 1; step <= options.steps; ++step) {
+    const StepResult result = Step(source);
+    const bool due = options.save_every > 0 && step % options.save_every == 0;
+    if (saves && (due || step == options.steps)) Save(folder);
+    if (options.on_step) options.on_step(step, result);
+  }
+}
+
+double TrainingLoop::Loss(const BatchSource& source, int64_t first_row) {
+  Parts& p = *parts_;
+  p.RequireLoss();
+  return p.InStep(steps(), [&] {
+    return p.pipeline.Evaluate(p.Microbatches(source, first_row, p.job.options.batch)).ItemOr(0.0);
+  });
+}
+
+std::vector<Values> TrainingLoop::Predict(const BatchReader& inputs, int64_t first_row,
+                                          int64_t count) {
+  if (count < 0) Fail("cannot predict {} rows", count);
+  Parts& p = *parts_;
+  const internal::ScopedValue<bool> evaluating(internal::Context::Of(p.world).evaluating, true);
+  std::vector<Values> results;
+  for (int64_t done = 0; done < count; done += p.job.options.batch) {
+    const int64_t rows = std::min(p.job.options.batch, count - done);
+    const std::vector<Values> outputs = p.InStep(steps(), [&] {
+      return p.pipeline.Forward(p.Microbatches({inputs}, first_row + done, rows));
+    });
+    for (const Values& output : outputs) results.push_back(p.pipeline.Broadcast(output));
+  }
+  return results;
+}
+
+NamedTensors TrainingLoop::State() {
+  Parts& p = *parts_;
+  NamedTensors state = nn::NamedState(p.model);
+  for (const auto& optimizer : p.optimizers) {
+    for (auto& entry : optimizer->State()) state.push_back(std::move(entry));
+  }
+  if (p.counter == nullptr && !p.optimizers.empty()) {
+    state.emplace_back("optimizer.step", WrappedNumber(internal::Context::Of(p.world), p.own_steps,
+                                                       DeviceMesh({}, {p.world.rank()})));
+  }
+  return state;
+}
+
+void TrainingLoop::Save(const std::string& folder, CheckpointExtras extras) {
+  const int64_t next_row = parts_->row_shift + steps() * parts_->job.options.batch;
+  extras.metadata[kNextRowKey] = std::to_string(next_row);
+  SaveCheckpoint(parts_->world, folder, State(), extras);
+}
+
+CheckpointExtras TrainingLoop::Load(const std::string& folder) {
+  Parts& p = *parts_;
+  CheckpointExtras extras =
+      LoadCheckpoint(p.world, folder, State(), {.allow_unused = p.optimizers.empty()});
+  const auto saved = extras.metadata.find(kNextRowKey);
+  int64_t next_row = 0;
+  const bool known = saved != extras.metadata.end() && absl::SimpleAtoi(saved->second, &next_row);
+  p.row_shift = known ? next_row - steps() * p.job.options.batch : 0;
+  return extras;
+}
+
+}  // namespace weft
