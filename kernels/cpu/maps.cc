@@ -5,6 +5,7 @@
 #include "weft/kernels/builtin/copy.h"
 #include "weft/kernels/builtin/fill.h"
 #include "weft/kernels/builtin/rotary.h"
+#include "weft/kernels/builtin/special.h"
 #include "weft/kernels/builtin/unary.h"
 #include "weft/kernels/cpu/cpu.h"
 #include "weft/kernels/cpu/strided_map.h"
@@ -31,6 +32,25 @@ void Unary::RunOnCpu(Cpu& cpu) const {
   const simd::UnaryLoop loop = cpu.Loop(fn);
   if (IsOneCall(out, x)) return loop(x.data<float>(), out.data<float>(), out.elements());
   Map(cpu.maps, cpu, [&](auto in, float* to, int64_t n) { loop(in[0], to, n); }, out, x);
+}
+
+void Special::RunOnCpu(Cpu& cpu) const {
+  const auto apply = [&](std::array<const float*, 1> in, float* to, int64_t n) {
+    switch (fn) {
+      case SpecialFn::kLog1p:
+        return cpu.maps.log1p(in[0], to, n);
+      case SpecialFn::kExpm1:
+        return cpu.maps.expm1(in[0], to, n);
+      case SpecialFn::kFloor:
+        return cpu.maps.floor(in[0], to, n);
+      case SpecialFn::kRound:
+        return cpu.maps.round(in[0], to, n);
+      default:
+        return cpu.maps.softplus(fn == SpecialFn::kSoftplusSlope, static_cast<float>(beta),
+                                 static_cast<float>(threshold), in[0], to, n);
+    }
+  };
+  Map(cpu.maps, cpu, apply, out, x);
 }
 
 void Binary::RunOnCpu(Cpu& cpu) const {

@@ -8,6 +8,9 @@
 namespace weft::kernels {
 
 void FailIndex(const char* op, int64_t index, int64_t size) {
+  // No dim has a negative size. A kernel that checks values other than indices gives one, and
+  // passes its whole message as `op`.
+  if (size < 0) FailRun("{}", op);
   FailRun("{}: index {} is out of range for a dim of size {}", op, index, size);
 }
 

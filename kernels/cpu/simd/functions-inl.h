@@ -42,6 +42,34 @@ HWY_INLINE V Logarithm(V x) {
   return hn::IfThenElse(hn::Ge(x, Splat(0)), result, hn::NaN(kFloats));
 }
 
+// The quotient makes up for the digits of x that the sum has lost.
+HWY_INLINE V LogOnePlus(V x) {
+  const V sum = hn::Add(x, Splat(1));
+  const V result = hn::Mul(Logarithm(sum), hn::Div(x, hn::Sub(sum, Splat(1))));
+  return hn::IfThenElse(hn::Or(hn::Eq(sum, Splat(1)), hn::Eq(x, hn::Inf(kFloats))), x, result);
+}
+
+HWY_INLINE V ExpMinusOne(V x) {
+  const V safe = hn::Max(hn::Min(x, Splat(100)), Splat(-100));
+  return KeepNaN(x, hn::CopySign(hn::Expm1(kFloats, safe), x));
+}
+
+HWY_INLINE V RoundedDown(V x) { return hn::CopySign(hn::Floor(x), x); }
+HWY_INLINE V RoundedToEven(V x) { return hn::CopySign(hn::Round(x), x); }
+
+HWY_INLINE V Softplus(V x, V beta, V threshold) {
+  const V z = hn::Mul(x, beta);
+  const V excess = hn::Div(LogOnePlus(Exponential(hn::Neg(hn::Abs(z)))), beta);
+  const V result = hn::Add(hn::IfThenElseZero(hn::Gt(z, Splat(0)), x), excess);
+  return hn::IfThenElse(hn::Gt(z, threshold), x, result);
+}
+HWY_INLINE V SoftplusSlope(V x, V beta, V threshold) {
+  const V z = hn::Mul(x, beta);
+  const V small = Exponential(hn::Neg(hn::Abs(z)));
+  const V above = hn::IfThenElse(hn::Lt(z, Splat(0)), small, Splat(1));
+  return hn::IfThenElse(hn::Gt(z, threshold), Splat(1), hn::Div(above, hn::Add(small, Splat(1))));
+}
+
 HWY_INLINE V HyperbolicTangent(V x) { return KeepNaN(x, hn::Tanh(kFloats, x)); }
 
 // Replaces the lanes of `result` where x is too large for Highway's reduction of angles.

@@ -151,6 +151,16 @@ void Sgd(const SgdStep& constants, const float* grad, float* parameter, float* v
   });
 }
 
+void SoftplusLoop(bool slope, float beta, float threshold, const float* x, float* out, int64_t n) {
+  ForVectors(n, [&](int64_t i, auto step) HWY_ATTR {
+    const V value = Get(step, x + i);
+    Put(step,
+        slope ? SoftplusSlope(value, Splat(beta), Splat(threshold))
+              : Softplus(value, Splat(beta), Splat(threshold)),
+        out + i);
+  });
+}
+
 const Maps* Table() {
   static constexpr Maps kTable = {
       .fill = FillLoop,
@@ -163,6 +173,11 @@ const Maps* Table() {
       .binary = {Map2<Plus>, Map2<Minus>, Map2<Times>, Map2<Larger>, Map2<Smaller>, nullptr,
                  Map2<Over>, Map2<GeluGrad>, Map2<GeluTanhGrad>, Map2<SiluGrad>, Map2<IsEqual>,
                  Map2<IsUnequal>, Map2<IsLess>, Map2<IsAtMost>, Map2<IsGreater>, Map2<IsAtLeast>},
+      .log1p = Map1<LogOnePlus>,
+      .expm1 = Map1<ExpMinusOne>,
+      .floor = Map1<RoundedDown>,
+      .round = Map1<RoundedToEven>,
+      .softplus = SoftplusLoop,
       .rotate = Rotate,
       .transpose = Transpose,
       .adam = Adam,

@@ -33,6 +33,9 @@ struct Maps {
                     int64_t rows, int64_t columns);
   UnaryLoop unary[static_cast<int>(UnaryFn::kSilu) + 1];
   BinaryLoop binary[static_cast<int>(BinaryFn::kGe) + 1];  // Null for kPow.
+  UnaryLoop log1p, expm1, floor, round;
+  // Computes softplus, or its derivative if `slope` is true.
+  void (*softplus)(bool slope, float beta, float threshold, const float* x, float* out, int64_t n);
   // Turns the pairs (x[i], x[half + i]).
   void (*rotate)(const float* x, const float* cos, const float* sin, float* out, int64_t half);
   // out[c * out_stride + r] = x[r * x_stride + c], for any 4-byte elements.

@@ -19,6 +19,7 @@
 #include "weft/kernels/builtin/rotary.h"
 #include "weft/kernels/builtin/softmax.h"
 #include "weft/kernels/builtin/sort.h"
+#include "weft/kernels/builtin/special.h"
 #include "weft/kernels/builtin/sum_squares.h"
 #include "weft/kernels/builtin/unary.h"
 #include "weft/tests/kernels/cpu/comparison.h"
@@ -70,6 +71,19 @@ TEST_CASE("functions are accurate over their whole domains") {
     }
     const Tensor small = run.Input({999}, -1e-3, 1e-3);
     for (const UnaryFn fn : AllUnary()) run.Call(Unary{fn, small, run.Output({999})});
+  });
+}
+
+TEST_CASE("the special functions are accurate relative to their own size") {
+  Compare({.scale = 0}, [](Run& run) {
+    for (const Tensor& x : {run.Input({2001}, -80, 80), run.Input({2001}, -1, 1),
+                            run.Input({999}, -1e-6, 1e-6), run.Values(kEdges),
+                            run.Values({-2.5, -1.5, -0.5, 0.5, 1.5, 2.5, 8388607.5, 3e9, -3e9})}) {
+      for (int i = 0; i <= static_cast<int>(SpecialFn::kSoftplusSlope); ++i) {
+        run.Call(Special{SpecialFn(i), x, run.Output(x.shape())});
+        run.Call(Special{SpecialFn(i), x, run.Output(x.shape()), -0.5, INFINITY});
+      }
+    }
   });
 }
 

@@ -14,6 +14,7 @@
 #include "weft/kernels/builtin/cross_entropy.h"
 #include "weft/kernels/builtin/cumsum.h"
 #include "weft/kernels/builtin/fill.h"
+#include "weft/kernels/builtin/floor_division.h"
 #include "weft/kernels/builtin/indexing.h"
 #include "weft/kernels/builtin/iota.h"
 #include "weft/kernels/builtin/matmul.h"
@@ -24,8 +25,11 @@
 #include "weft/kernels/builtin/reduce.h"
 #include "weft/kernels/builtin/rotary.h"
 #include "weft/kernels/builtin/row_updates.h"
+#include "weft/kernels/builtin/running_product.h"
+#include "weft/kernels/builtin/smoothed_loss.h"
 #include "weft/kernels/builtin/softmax.h"
 #include "weft/kernels/builtin/sort.h"
+#include "weft/kernels/builtin/special.h"
 #include "weft/kernels/builtin/sum_squares.h"
 #include "weft/kernels/builtin/swiglu.h"
 #include "weft/kernels/builtin/token_rows.h"
@@ -91,10 +95,11 @@ bool RunBuiltIn(CudaBackend& real, std::string_view name, const void* kernel) {
   return RunByName<Adagrad, AdagradOnRows, AdamW, ArgReduce, Attention, AttentionBiasGrad,
                    AttentionGrad, AttentionMerge, AttentionSpans, Binary, BinaryScalar, Combine,
                    Copy, CopyAll, CrossEntropy, CrossEntropyGrad, Cumsum, DotTokenRows, Dropout,
-                   Fill, Gather, IndexAdd, IndexSelect, Iota, Matmul, MergeRows, Norm, NormGrad,
-                   NormWeightGrad, PlaceRows, Random, Reduce, Rotary, ScatterAdd, Sgd, SgdOnRows,
-                   Softmax, SoftmaxGrad, Sort, SpreadTokens, SumSquaresAll, SumTokenRows, SwiGlu,
-                   SwiGluGrad, Tril, Unary, Where>(real, name, kernel);
+                   Fill, FloorDivision, Gather, IndexAdd, IndexSelect, Iota, Matmul, MergeRows,
+                   Norm, NormGrad, NormWeightGrad, PlaceRows, Random, Reduce, Rotary,
+                   RunningProduct, ScatterAdd, Sgd, SgdOnRows, SmoothedLoss, SmoothedLossGrad,
+                   Softmax, SoftmaxGrad, Sort, Special, SpreadTokens, SumSquaresAll, SumTokenRows,
+                   SwiGlu, SwiGluGrad, Tril, Unary, Where>(real, name, kernel);
 }
 
 }  // namespace
