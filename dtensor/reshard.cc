@@ -11,30 +11,37 @@
 namespace weft::internal {
 namespace {
 
-// The cached plan of a redistribution or, if it has a shift, of a Paste.
+// The cached plan of a redistribution or, if it has a shift, of a Paste. If it has mirrored dims,
+// it is the plan of a MirroredShard.
 class ReshardPlan : public PlanCache::Entry {
  public:
   static std::shared_ptr<const ReshardPlan> Get(Context& context, const Spec& from, const Spec& to,
-                                                const std::optional<Dims>& shift = {}) {
-    const size_t hash = absl::HashOf(from, to, shift);
+                                                const std::optional<Dims>& shift = {},
+                                                uint32_t mirrored = 0) {
+    const size_t hash = absl::HashOf(from, to, shift, mirrored);
     const auto matches = [&](const ReshardPlan& plan) {
-      return plan.from_ == from && plan.to_ == to && plan.shift_ == shift;
+      return plan.from_ == from && plan.to_ == to && plan.shift_ == shift &&
+             plan.mirrored_ == mirrored;
     };
     if (ReshardPlan* plan = context.plans.Find<ReshardPlan>(&kKind, hash, matches)) {
       return {plan->shared_from_this(), plan};
     }
-    auto plan = std::make_shared<ReshardPlan>(context, from, to, shift);
+    auto plan = std::make_shared<ReshardPlan>(context, from, to, shift, mirrored);
     context.plans.Insert(hash, plan);
     return plan;
   }
 
-  ReshardPlan(Context& context, const Spec& from, const Spec& to, const std::optional<Dims>& shift)
+  ReshardPlan(Context& context, const Spec& from, const Spec& to, const std::optional<Dims>& shift,
+              uint32_t mirrored)
       : Entry(&kKind),
         context_(context),
         from_(from),
         to_(to),
         shift_(shift),
-        steps_(shift ? std::vector{PlanMove(from, to, *shift)} : PlanRedistribution(from, to)),
+        mirrored_(mirrored),
+        steps_(mirrored != 0 ? std::vector{PlanMirror(from, mirrored)}
+               : shift       ? std::vector{PlanMove(from, to, *shift)}
+                             : PlanRedistribution(from, to)),
         holds_source_(from.mesh().Contains(context.rank())) {
     if (to.mesh() != from.mesh()) context.CheckMesh(to.mesh());
     for (const Step& step : steps_) {
@@ -83,6 +90,7 @@ class ReshardPlan : public PlanCache::Entry {
   Context& context_;
   Spec from_, to_;
   std::optional<Dims> shift_;
+  uint32_t mirrored_;
   std::vector<Step> steps_;
   bool holds_source_;
   std::vector<RoutedStep> routed_;
@@ -141,6 +149,11 @@ void Paste(const DTensor& source, const Dims& shift, const DTensor& target) {
   } else {
     step.Run(from, MutableLocal(target));
   }
+}
+
+Tensor MirroredShard(const DTensor& tensor, uint32_t dims) {
+  const auto plan = ReshardPlan::Get(Context::Of(tensor), tensor.spec(), tensor.spec(), {}, dims);
+  return plan->Run(plan->Begin(tensor, ""));
 }
 
 void Assign(const DTensor& target, const DTensor& value, std::string_view op) {

@@ -27,6 +27,10 @@ std::shared_ptr<const std::vector<RoutedStep>> ReshardSteps(Context& context, co
 // have one dtype and as many dims, and are Partial on the same axes.
 void Paste(const DTensor& source, const Dims& shift, const DTensor& target);
 
+// Returns the elements of `tensor` in the mirror image of this rank's box, along the dims whose
+// bits are set. They keep their order, and may be a view of the shard. Collective over the mesh.
+Tensor MirroredShard(const DTensor& tensor, uint32_t dims);
+
 // Gives every handle of `target` the value, and the place in the graph, of `value`, which has the
 // same shape and dtype. The target keeps its spec. Throws if it is a leaf and grad mode is on.
 void Assign(const DTensor& target, const DTensor& value, std::string_view op);

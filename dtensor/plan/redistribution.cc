@@ -68,7 +68,8 @@ int64_t ReceivedWithinMesh(const Step& step, const std::vector<int>& moved) {
     for (int dim : moved) {
       const int64_t size = step.from.shape()[dim], shift = step.shift[dim];
       const Interval source = ChunkAt(size, step.from.AxesOf(dim), mesh, coordinate);
-      const Interval target = ChunkAt(step.to.shape()[dim], step.to.AxesOf(dim), mesh, coordinate);
+      Interval target = ChunkAt(step.to.shape()[dim], step.to.AxesOf(dim), mesh, coordinate);
+      if (step.mirrors(dim)) target.start = size - target.start - target.size;
       needed *= Overlap(target, {shift, size});
       held *= Overlap(target, {source.start + shift, source.size});
     }
@@ -95,7 +96,8 @@ int64_t ReceivedAcrossMeshes(const Step& step) {
 
 // Names the collective that a move's transfers form.
 Kind KindOfMove(const Step& step) {
-  if (step.from.shape() != step.to.shape() || step.shift != Dims::Filled(step.shift.size(), 0)) {
+  if (step.from.shape() != step.to.shape() || step.shift != Dims::Filled(step.shift.size(), 0) ||
+      step.mirrored != 0) {
     return Kind::kExchange;
   }
   const auto is_gathered = [&](int axis) { return !step.to.placement(axis).is_shard(); };
@@ -109,6 +111,30 @@ Kind KindOfMove(const Step& step) {
   };
   return std::all_of(step.axes.begin(), step.axes.end(), is_turned) ? Kind::kAllToAll
                                                                     : Kind::kExchange;
+}
+
+// Fills in the kind, the axes and the traffic of a move within one mesh.
+Step MoveWithinMesh(Step step) {
+  // Ranks trade only with those that share the cuts which both specs begin with.
+  std::vector<int> moved, axes;
+  for (int dim = 0; dim < step.from.ndim(); ++dim) {
+    const std::vector<int> source = Cuts(step.from, dim), target = Cuts(step.to, dim);
+    const bool aligned = step.shift[dim] == 0 && !step.mirrors(dim) &&
+                         step.from.shape()[dim] == step.to.shape()[dim];
+    if (aligned && source == target) continue;
+    moved.push_back(dim);
+    const auto first =
+        aligned ? std::mismatch(source.begin(), source.end(), target.begin(), target.end()).first
+                : source.begin();
+    axes.insert(axes.end(), first, source.end());
+  }
+  if (!axes.empty()) step.elements_received = ReceivedWithinMesh(step, moved);
+  if (step.elements_received > 0) {
+    std::sort(axes.begin(), axes.end());
+    step.axes = std::move(axes);
+    step.kind = KindOfMove(step);
+  }
+  return step;
 }
 
 // Builds a plan stage by stage: reduce, move, spread.
@@ -294,25 +320,15 @@ Step PlanMove(const Spec& from, const Spec& to, const Dims& shift) {
     if (step.elements_received > 0) step.kind = Kind::kExchange;
     return step;
   }
-  // Ranks trade only with those that share the cuts which both specs begin with.
-  std::vector<int> moved, axes;
-  for (int dim = 0; dim < from.ndim(); ++dim) {
-    const std::vector<int> source = Cuts(from, dim), target = Cuts(to, dim);
-    const bool aligned = shift[dim] == 0 && from.shape()[dim] == to.shape()[dim];
-    if (aligned && source == target) continue;
-    moved.push_back(dim);
-    const auto first =
-        aligned ? std::mismatch(source.begin(), source.end(), target.begin(), target.end()).first
-                : source.begin();
-    axes.insert(axes.end(), first, source.end());
-  }
-  if (!axes.empty()) step.elements_received = ReceivedWithinMesh(step, moved);
-  if (step.elements_received > 0) {
-    std::sort(axes.begin(), axes.end());
-    step.axes = std::move(axes);
-    step.kind = KindOfMove(step);
-  }
-  return step;
+  return MoveWithinMesh(std::move(step));
+}
+
+Step PlanMirror(const Spec& spec, uint32_t dims) {
+  return MoveWithinMesh({.kind = Kind::kKeep,
+                         .from = spec,
+                         .to = spec,
+                         .shift = Dims::Filled(spec.ndim(), 0),
+                         .mirrored = dims});
 }
 
 int64_t ElementsReceived(const std::vector<Step>& steps) {

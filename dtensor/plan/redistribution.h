@@ -28,7 +28,11 @@ struct Step {
   // Element i of the source is element i + shift of the target.
   Dims shift;
   int64_t elements_received = 0;  // Over all ranks.
+  // Bit i is set if each rank's target is the mirror image of its box along dim i. The elements
+  // arrive in the source's order. Such a step has no shift.
+  uint32_t mirrored = 0;
 
+  bool mirrors(int dim) const { return (mirrored >> dim & 1) != 0; }
   bool communicates() const { return kind >= Kind::kAllReduce; }
   std::vector<std::string> AxisNames() const;
 };
@@ -46,6 +50,9 @@ std::vector<Step> PlanRedistribution(const Spec& from, const Spec& to);
 // The one step that copies a tensor into the overlapping part of another, of any shape with as
 // many dims. Both must be Partial on the same axes.
 Step PlanMove(const Spec& from, const Spec& to, const Dims& shift);
+
+// The one step that brings each rank the mirror image of its box along the dims whose bits are set.
+Step PlanMirror(const Spec& spec, uint32_t dims);
 
 int64_t ElementsReceived(const std::vector<Step>& steps);
 

@@ -40,7 +40,14 @@ Box Shared(const Box& mine, const Box& theirs) {
 
 Route RouteOf(const Step& step, int rank) {
   // Targets are compared with sources in the source's indices.
-  const auto target_of = [&](int r) { return step.to.BoxOf(r).RelativeTo(step.shift); };
+  const auto target_of = [&](int r) {
+    Box box = step.to.BoxOf(r).RelativeTo(step.shift);
+    for (int dim = 0; dim < step.to.ndim(); ++dim) {
+      if (step.mirrors(dim))
+        box.offset[dim] = step.to.shape()[dim] - box.offset[dim] - box.shape[dim];
+    }
+    return box;
+  };
   Route route;
   std::optional<Box> target;
   if (step.from.mesh().Contains(rank)) route.source = step.from.BoxOf(rank);
