@@ -220,6 +220,13 @@ DTensor Le(const Operand& a, const Operand& b) { return Binary(kLe, a, b); }
 DTensor Gt(const Operand& a, const Operand& b) { return Binary(kGt, a, b); }
 DTensor Ge(const Operand& a, const Operand& b) { return Binary(kGe, a, b); }
 
+DTensor IsNan(const DTensor& x) { return Ne(x, x); }
+
+DTensor IsFinite(const DTensor& x) {
+  if (!IsFloat(x.dtype())) return Eq(x, x);
+  return Abs(x.Detach()) < std::numeric_limits<double>::infinity();
+}
+
 DTensor LogicalAnd(const DTensor& a, const DTensor& b) { return Minimum(AsBool(a), AsBool(b)); }
 DTensor LogicalOr(const DTensor& a, const DTensor& b) { return Maximum(AsBool(a), AsBool(b)); }
 DTensor LogicalXor(const DTensor& a, const DTensor& b) { return Ne(AsBool(a), AsBool(b)); }

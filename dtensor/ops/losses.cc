@@ -1,6 +1,7 @@
 #include "weft/dtensor/autograd/node.h"
 #include "weft/dtensor/context.h"
 #include "weft/dtensor/ops/dim_arguments.h"
+#include "weft/dtensor/ops/label_smoothing.h"
 #include "weft/dtensor/ops/mean_divisors.h"
 #include "weft/dtensor/ops/ops.h"
 #include "weft/dtensor/ops/pointwise.h"
@@ -113,6 +114,26 @@ DTensor LabelWeights(const DTensor& labels, const CrossEntropyOptions& options, 
   return Where(counted, Settled(Squeeze(Embedding(table, Where(counted, labels, 0)), -1)), 0);
 }
 
+// Returns each row's weighted loss. `valid` is `labels` with 0 in place of those that are ignored.
+DTensor RowLosses(const DTensor& logits, const DTensor& labels, const DTensor& valid,
+                  const CrossEntropyOptions& options) {
+  const double smoothing = options.label_smoothing;
+  if (smoothing == 0) {
+    const DTensor losses = ApplyAll(RowLossOp{}, {logits, valid})[0];
+    return options.weight.defined() ? losses * LabelWeights(labels, options, losses.dtype())
+                                    : losses;
+  }
+  const DTensor x = internal::ReducedOnce(RowLossOp::kName, logits);
+  const DTensor log_sum_exp = ApplyAll(RowLossOp{}, {x.Detach(), valid})[1];
+  const DType dtype = log_sum_exp.dtype();
+  const DTensor weights = options.weight.defined()
+                              ? Cast(options.weight, dtype)
+                              : Expand(internal::AsTensor(1, dtype, x), {x.size(-1)});
+  const DTensor peak = LabelWeights(labels, options, dtype) * (1 - smoothing);
+  const DTensor spread = weights * (smoothing / static_cast<double>(x.size(-1)));
+  return internal::SmoothedRowLosses(x, log_sum_exp, valid, peak, spread);
+}
+
 DTensor MeanOverLabels(const DTensor& sum, const DTensor& labels,
                        const CrossEntropyOptions& options) {
   const internal::LabelCount count = [options, dtype = sum.dtype()](const DTensor& some) {
@@ -151,12 +172,13 @@ DTensor CrossEntropy(const DTensor& logits, const DTensor& target,
     Fail("cross_entropy: {} is not a weight for each class of {}", options.weight.spec(),
          logits.spec());
   }
+  if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1)) {
+    Fail("cross_entropy: label_smoothing must be from 0 to 1, not {}", options.label_smoothing);
+  }
   const DTensor classes = Cast(target, DType::kI64);
   const DTensor counted = Ne(classes, options.ignore_index);
   const DTensor valid = Where(counted, classes, 0);
-  DTensor losses = ApplyAll(RowLossOp{}, {WithDimLast(logits, dim), valid})[0];
-  if (options.weight.defined()) losses = losses * LabelWeights(classes, options, losses.dtype());
-  losses = Where(counted, losses, 0);
+  DTensor losses = Where(counted, RowLosses(WithDimLast(logits, dim), classes, valid, options), 0);
   if (options.reduction != Reduction::kNone) losses = Sum(losses);
   if (options.reduction == Reduction::kMean) losses = MeanOverLabels(losses, target, options);
   return options.widen ? losses : internal::Narrowed(losses, logits.dtype());

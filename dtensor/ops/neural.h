@@ -47,12 +47,29 @@ struct CrossEntropyOptions {
   DTensor weight;
   // Gives an f32 loss for 16-bit logits.
   bool widen = false;
+  // This share of each target, from 0 to 1, is spread evenly over all the classes. The mean still
+  // divides by the weights of the targets' own classes.
+  double label_smoothing = 0;
 };
 
 // `target` holds class numbers, and has the logits' shape without the class dim.
 DTensor CrossEntropy(const DTensor& logits, const DTensor& target,
                      const CrossEntropyOptions& options = {});
 DTensor MseLoss(const DTensor& x, const DTensor& target, Reduction reduction = Reduction::kMean);
+
+struct BinaryCrossEntropyOptions {
+  // The mean is over all elements, whatever their weights.
+  Reduction reduction = Reduction::kMean;
+  // Both are optional, and broadcast to the logits. `weight` scales an element's whole loss, and
+  // `pos_weight` only the term that the target multiplies.
+  DTensor weight, pos_weight;
+};
+
+// Returns -(target * log(p) + (1 - target) * log(1 - p)) for p = sigmoid(logits), accurately for
+// logits of any finite size. The target holds floats, usually from 0 to 1, in the logits' shape. As
+// in PyTorch, the result has the target's dtype. 16-bit floats are computed in f32.
+DTensor BinaryCrossEntropyWithLogits(const DTensor& logits, const DTensor& target,
+                                     const BinaryCrossEntropyOptions& options = {});
 
 // theta^(-2i / dim) for i below dim / 2, replicated: f64 for f64 tensors, and otherwise f32.
 DTensor RotaryFrequencies(World& world, const DeviceMesh& mesh, int64_t dim, double theta = 10000,

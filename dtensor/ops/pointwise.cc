@@ -1,6 +1,7 @@
 #include "weft/dtensor/ops/pointwise.h"
 
 #include <array>
+#include <cmath>
 #include <optional>
 #include <string>
 #include <utility>
@@ -53,6 +54,20 @@ DTensor AsTensor(const Operand& operand, DType dtype, const DTensor& beside) {
   const Spec spec(beside.mesh(), {}, Placements(beside.mesh().ndim(), Replicate()), dtype,
                   beside.spec().device());
   return Context::Of(beside).Constant(spec, operand.scalar());
+}
+
+void CheckFits(std::string_view op, Scalar number, DType dtype) {
+  const auto value = number.as<double>();
+  bool fits = true;
+  if (IsFloat(dtype)) {
+    const auto stored = [&]<typename T>(T) { return static_cast<double>(number.as<T>()); };
+    fits = !std::isfinite(value) || std::isfinite(VisitDType(dtype, stored));
+  } else if (dtype == DType::kI32) {
+    fits = value >= -0x1p31 && value < 0x1p31;
+  } else if (dtype == DType::kI64 && IsFloat(number.dtype())) {
+    fits = value >= -0x1p63 && value < 0x1p63;
+  }
+  if (!fits) Fail("{}: the number {} is outside the range of {}", op, value, dtype);
 }
 
 DTensor ZeroGrad(const DTensor& beside, const Spec& spec) {

@@ -23,6 +23,9 @@ DTensor AsFloat(const DTensor& x);
 // `beside`.
 DTensor AsTensor(const Operand& operand, DType dtype, const DTensor& beside);
 
+// Throws if `number` is outside the range of `dtype`. A float dtype takes NaN and the infinities.
+void CheckFits(std::string_view op, Scalar number, DType dtype);
+
 // Returns zeros that take no memory, laid out as the gradient of a tensor of `spec`.
 DTensor ZeroGrad(const DTensor& beside, const Spec& spec);
 

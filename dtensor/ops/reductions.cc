@@ -12,7 +12,6 @@
 #include "weft/dtensor/ops/pointwise.h"
 #include "weft/dtensor/ops/shape_ops.h"
 #include "weft/dtensor/ops/shard_statistics.h"
-#include "weft/dtensor/reshard.h"
 #include "weft/kernels/builtin/binary.h"
 #include "weft/kernels/builtin/cumsum.h"
 #include "weft/kernels/builtin/reduce.h"
@@ -25,6 +24,7 @@ using internal::CheckDims;
 using internal::DimSet;
 using internal::Has;
 using internal::ReducedDims;
+using internal::ReducedOnce;
 using internal::Settled;
 using kernels::ReduceFn;
 
@@ -216,12 +216,6 @@ ReducedDims Reduced(std::string_view op, const DTensor& x, const Dims& dims, boo
 }
 
 DTensor Summable(const DTensor& x) { return IsFloat(x.dtype()) ? x : Cast(x, DType::kI64); }
-
-// An op that is made of others calls this first, since each of those would otherwise reduce a
-// Partial input again.
-DTensor ReducedOnce(std::string_view op, const DTensor& x) {
-  return x.spec().has_partial() ? internal::ReshardForOp(x, x.spec().Reduced(), op) : x;
-}
 
 // Returns x^p for x >= 0. Its gradient at 0 is 0, even where the slope there is infinite.
 DTensor PowFlatAtZero(const DTensor& x, double p) {

@@ -18,6 +18,13 @@ DTensor Amin(const DTensor& x, const Dims& dims = {}, bool keepdim = false);
 DTensor Any(const DTensor& x, const Dims& dims = {}, bool keepdim = false);
 DTensor All(const DTensor& x, const Dims& dims = {}, bool keepdim = false);
 
+// Returns the product, which is 1 for no elements. Integers and bools give i64, and wrap around.
+// Floats are multiplied in f64 with an exponent of any size, so only the result can overflow. There
+// is no Partial for a product, so over a split dim the result is replicated. The gradient divides
+// by nothing, so zeros are safe, but its partial products have only the range of f32, or of f64 for
+// f64 inputs.
+DTensor Prod(const DTensor& x, const Dims& dims = {}, bool keepdim = false);
+
 // The squared deviations are divided by their count less `correction`.
 DTensor Var(const DTensor& x, const Dims& dims = {}, bool keepdim = false, double correction = 1);
 // The vector p-norm. `p` may be 0, negative or infinite.
@@ -42,6 +49,8 @@ ValuesAndIndices Sort(const DTensor& x, int dim = -1, bool descending = false);
 
 // Inclusive running sums. Integers and bools give i64.
 DTensor Cumsum(const DTensor& x, int dim);
+// Returns inclusive running products, with the dtypes, the range and the gradients of Prod.
+DTensor Cumprod(const DTensor& x, int dim);
 
 namespace internal {
 

@@ -1,4 +1,6 @@
-// The element-wise ops that choose among their operands: Where and Clamp.
+// The element-wise ops that choose among their operands: Where, MaskedFill and Clamp.
+
+#include <algorithm>
 
 #include "weft/base/error.h"
 #include "weft/dtensor/op.h"
@@ -91,6 +93,21 @@ struct ClampOp {
 DTensor Where(const DTensor& condition, const Operand& a, const Operand& b) {
   const DType dtype = internal::ResultType({&a, &b});
   return Apply(WhereOp{}, condition, AsTensor(a, dtype, condition), AsTensor(b, dtype, condition));
+}
+
+DTensor MaskedFill(const DTensor& x, const DTensor& mask, const Operand& value) {
+  if (mask.dtype() != DType::kBool) Fail("masked_fill: the mask must be bool, not {}", mask.spec());
+  for (int dim = -1; dim >= -std::min(x.ndim(), mask.ndim()); --dim) {
+    if (x.size(dim) != mask.size(dim) && x.size(dim) != 1 && mask.size(dim) != 1) {
+      Fail("masked_fill: the mask, {}, does not broadcast with {}", mask.spec(), x.spec());
+    }
+  }
+  if (!value.is_tensor()) {
+    internal::CheckFits("masked_fill", value.scalar(), x.dtype());
+  } else if (value.tensor().ndim() != 0) {
+    Fail("masked_fill: the value must have no dims, unlike {}", value.tensor().spec());
+  }
+  return Where(mask, AsTensor(value, x.dtype(), x), x);
 }
 
 DTensor Clamp(const DTensor& x, const std::optional<Operand>& min,

@@ -44,6 +44,16 @@ DTensor Stack(const std::vector<DTensor>& tensors, int dim = 0);
 // `pad` holds how much to add before and after the last dim, then the one before it, and so on.
 // A negative amount removes elements.
 DTensor Pad(const DTensor& x, const std::vector<int64_t>& pad, Scalar value = 0);
+// Reverses the order of the elements along each of `dims`.
+DTensor Flip(const DTensor& x, const Dims& dims);
+// Moves the elements shifts[i] places along dims[i], and those that pass one end come back in at
+// the other. With no dims, one shift moves them in row-major order. Along a split dim, Flip and
+// Roll bring each rank only the elements that it lacks.
+DTensor Roll(const DTensor& x, const Dims& shifts, const Dims& dims = {});
+// Returns repeats[i] copies of x, one after the other, along each dim i. If there are more counts
+// than dims, x first gains leading dims of size 1. A split dim stays split.
+DTensor Repeat(const DTensor& x, const Dims& repeats);
+
 // Zeroes the elements of the last two dims where column - row is above, or below, `diagonal`.
 DTensor Tril(const DTensor& x, int64_t diagonal = 0);
 DTensor Triu(const DTensor& x, int64_t diagonal = 0);

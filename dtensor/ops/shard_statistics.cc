@@ -6,12 +6,17 @@
 
 #include "weft/dtensor/context.h"
 #include "weft/dtensor/ops/shape_ops.h"
+#include "weft/dtensor/reshard.h"
 
 namespace weft::internal {
 
 DTensor Settled(const DTensor& statistic) {
   const Spec& spec = statistic.spec();
   return spec.has_partial() ? statistic.Redistribute(spec.Reduced()) : statistic;
+}
+
+DTensor ReducedOnce(std::string_view op, const DTensor& x) {
+  return x.spec().has_partial() ? ReshardForOp(x, x.spec().Reduced(), op) : x;
 }
 
 Spec Unsplit(const Spec& x, int dim) {

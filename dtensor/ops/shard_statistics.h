@@ -12,6 +12,10 @@ namespace weft::internal {
 // `statistic` with nothing pending.
 DTensor Settled(const DTensor& statistic);
 
+// `x` with nothing pending, by an implicit reshard for `op`. An op that is made of others calls
+// this first, since each of those would otherwise reduce a Partial input again.
+DTensor ReducedOnce(std::string_view op, const DTensor& x);
+
 // `x` with `dim` whole on every rank.
 Spec Unsplit(const Spec& x, int dim);
 inline DTensor Unsplit(const DTensor& x, int dim) { return x.Redistribute(Unsplit(x.spec(), dim)); }

@@ -1,8 +1,6 @@
 // The shape ops that cut and join tensors. Along a split dim they move boxes between ranks.
 
 #include <algorithm>
-#include <numeric>
-#include <string>
 
 #include "weft/base/error.h"
 #include "weft/dtensor/autograd/node.h"
@@ -12,6 +10,7 @@
 #include "weft/dtensor/ops/dim_arguments.h"
 #include "weft/dtensor/ops/indexing.h"
 #include "weft/dtensor/ops/mean_divisors.h"
+#include "weft/dtensor/ops/moves.h"
 #include "weft/dtensor/ops/pointwise.h"
 #include "weft/dtensor/ops/shape_ops.h"
 #include "weft/dtensor/ops/shard_statistics.h"
@@ -27,7 +26,9 @@ namespace {
 
 using internal::CheckDim;
 using internal::Context;
+using internal::CopyOverlap;
 using internal::DimSet;
+using internal::MoveRule;
 using internal::Only;
 using internal::Paste;
 
@@ -36,33 +37,10 @@ constexpr int64_t kMaxSize = int64_t{1} << 56;
 // The most pieces that Split makes.
 constexpr int64_t kMaxPieces = 1 << 20;
 
-// Returns the rule of an op that moves its inputs' elements along `dims` only.
-Rule MoveRule(Specs in, DimSet dims, const Shape& result) {
-  CheckShape(result);
-  const std::string factors = Rule::Factors(result.size());
-  std::string moved;
-  for (int dim = 0; dim < result.size(); ++dim) {
-    if (internal::Has(dims, dim)) moved += factors[dim];
-  }
-  std::vector<int> inputs(in.size());
-  std::iota(inputs.begin(), inputs.end(), 0);
-  return Rule(std::vector(in.size(), factors), {factors})
-      .Decomposes(moved)
-      .Moves(inputs)
-      .OutputShape(result);
-}
-
 Dims ShiftAlong(int ndim, int dim, int64_t shift) { return Dims::Filled(ndim, 0).With(dim, shift); }
 
 bool DifferOnlyIn(int dim, const Shape& a, const Shape& b) {
   return a.size() == b.size() && a.With(dim, 0) == b.With(dim, 0);
-}
-
-// Overwrites element i + shift of `to` with element i of `from`, wherever both exist.
-void CopyOverlap(const Tensor& from, const Dims& shift, const Tensor& to) {
-  const Box overlap = Intersect(Box::Whole(to.shape()), Box{shift, from.shape()});
-  if (overlap.empty()) return;
-  to.device().Run(kernels::Copy{from.Narrow(overlap.RelativeTo(shift)), to.Narrow(overlap)});
 }
 
 // Element i of x becomes element i + shift of a tensor of `shape`, which is `value` elsewhere.

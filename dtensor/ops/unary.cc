@@ -2,6 +2,7 @@
 
 #include "weft/base/error.h"
 #include "weft/dtensor/op.h"
+#include "weft/dtensor/ops/creation.h"
 #include "weft/dtensor/ops/elementwise.h"
 #include "weft/dtensor/ops/pointwise.h"
 
@@ -93,7 +94,9 @@ struct UnaryOp {
 
 DTensor Neg(const DTensor& x) { return Apply(UnaryOp{kNeg}, x); }
 DTensor Abs(const DTensor& x) { return Apply(UnaryOp{kAbs}, x); }
-DTensor Sign(const DTensor& x) { return Apply(UnaryOp{kSign}, x); }
+DTensor Sign(const DTensor& x) {
+  return x.dtype() == DType::kBool ? Clone(x) : Apply(UnaryOp{kSign}, x);
+}
 DTensor Relu(const DTensor& x) { return Apply(UnaryOp{kRelu}, x); }
 DTensor Exp(const DTensor& x) { return Apply(UnaryOp{kExp}, AsFloat(x)); }
 DTensor Log(const DTensor& x) { return Apply(UnaryOp{kLog}, AsFloat(x)); }
