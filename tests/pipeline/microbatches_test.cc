@@ -93,6 +93,12 @@ TEST_CASE("a mean is over the labels that count, however the loss is written") {
          const DTensor weight = Numbers(y.tensor().world(), y.tensor().mesh(), {kClasses});
          return CrossEntropy(y.tensor(), t.tensor(), {.dim = -1, .weight = weight});
        }},
+      {"with class weights and label smoothing",
+       [](const Values& y, const Values& t) {
+         const DTensor weight = Numbers(y.tensor().world(), y.tensor().mesh(), {kClasses});
+         return CrossEntropy(y.tensor(), t.tensor(),
+                             {.dim = -1, .weight = weight, .label_smoothing = 0.2});
+       }},
       {"beside a mean over rows",
        [](const Values& y, const Values& t) {
          return TokenLoss(y, t) + 0.01 * Mean(y.tensor() * y.tensor());

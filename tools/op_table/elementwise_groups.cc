@@ -1,7 +1,6 @@
 #include "weft/base/error.h"
 #include "weft/dtensor/ops/creation.h"
 #include "weft/dtensor/ops/elementwise.h"
-#include "weft/dtensor/ops/pointwise.h"
 #include "weft/tools/op_table/groups.h"
 
 namespace weft::op_table {
@@ -123,6 +122,8 @@ constexpr Op kArithmetic[] = {
      [](Inputs in, const Settings& s) { return DTensors{GetOperand(in, 1, s) - in[0]}; }},
     BinaryOp<Mul>("mul multiply"),
     BinaryOp<Div>("div divide true_divide"),
+    BinaryOp<FloorDivide>("floor_divide"),
+    BinaryOp<Remainder>("remainder"),
     {"reciprocal", "input", "", [](Inputs in, const Settings&) { return DTensors{1 / in[0]}; }},
     {"pow", "input [exponent]", "exponent|other|value|scalar=None",
      [](Inputs in, const Settings& s) {
@@ -136,8 +137,13 @@ constexpr Op kArithmetic[] = {
     UnaryOp<Neg>("neg negative"),
     UnaryOp<Abs>("abs absolute"),
     UnaryOp<Sign>("sign"),
+    UnaryOp<Floor>("floor"),
+    UnaryOp<Round>("round"),
     UnaryOp<Exp>("exp"),
     UnaryOp<Log>("log"),
+    UnaryOp<Expm1>("expm1"),
+    UnaryOp<Log1p>("log1p"),
+    UnaryOp<Erf>("erf"),
     UnaryOp<Sqrt>("sqrt"),
     UnaryOp<Rsqrt>("rsqrt"),
     UnaryOp<Tanh>("tanh"),
@@ -147,12 +153,18 @@ constexpr Op kArithmetic[] = {
     UnaryOp<Relu>("relu"),
     {"gelu", "input", "approximate=none", CallGelu},
     UnaryOp<Silu>("silu"),
+    {"softplus", "input", "beta=1 threshold=20",
+     [](Inputs in, const Settings& s) {
+       return DTensors{Softplus(in[0], s.Real("beta"), s.Real("threshold"))};
+     }},
     BinaryOp<Eq>("eq"),
     BinaryOp<Ne>("ne not_equal"),
     BinaryOp<Lt>("lt less"),
     BinaryOp<Le>("le less_equal"),
     BinaryOp<Gt>("gt greater"),
     BinaryOp<Ge>("ge greater_equal"),
+    UnaryOp<IsNan>("isnan"),
+    UnaryOp<IsFinite>("isfinite"),
     LogicalOp<LogicalAnd>("logical_and"),
     LogicalOp<LogicalOr>("logical_or"),
     LogicalOp<LogicalXor>("logical_xor"),
@@ -161,10 +173,9 @@ constexpr Op kArithmetic[] = {
      [](Inputs in, const Settings& s) {
        return DTensors{Where(in[0], in[1], GetOperand(in, 2, s))};
      }},
-    {"masked_fill", "input mask", "value",
+    {"masked_fill", "input mask [value]", "value=None",
      [](Inputs in, const Settings& s) {
-       const DTensor value = internal::AsTensor(s.Number("value"), in[0].dtype(), in[0]);
-       return DTensors{Where(in[1], value, in[0])};
+       return DTensors{MaskedFill(in[0], in[1], GetOperand(in, 2, s, "value"))};
      }},
     {"clamp clip clamp_min", "input [min] [max]", "min=None max=None",
      [](Inputs in, const Settings& s) { return CallClamp(in, s, /*in_place=*/false); }},
@@ -204,7 +215,8 @@ std::vector<OpGroup> ElementwiseGroups() {
        "unless it widens a float.",
        kMaking},
       {"Element-wise",
-       "Any dim may be split. A pending sum passes through `add`, `sub`, `neg`, `where`, and "
+       "Any dim may be split. A pending sum passes through `add`, `sub`, `neg`, `where`, "
+       "`masked_fill`, and "
        "`mul` or `div` by a finite number.",
        kArithmetic},
       {"In place", "The result is brought into the first input's layout.", kInPlace},

@@ -41,7 +41,14 @@ DTensors CallCrossEntropy(Inputs in, const Settings& s) {
   return {CrossEntropy(in[0], in[1],
                        {.reduction = ReductionOf(s),
                         .ignore_index = s.Integer("ignore_index"),
-                        .weight = Optional(in, 2)})};
+                        .weight = Optional(in, 2),
+                        .label_smoothing = s.Real("label_smoothing")})};
+}
+
+DTensors CallBinaryCrossEntropy(Inputs in, const Settings& s) {
+  return {BinaryCrossEntropyWithLogits(
+      in[0], in[1],
+      {.reduction = ReductionOf(s), .weight = Optional(in, 2), .pos_weight = Optional(in, 3)})};
 }
 
 IndexInput IndexOfClass(Specs in, const Settings&) {
@@ -104,8 +111,10 @@ constexpr Op kNetworks[] = {
      [](Inputs in, const Settings& s) {
        return DTensors{Dropout(in[0], s.Flag("training") ? s.Real("p") : 0)};
      }},
-    {"cross_entropy", "input target [weight]", "ignore_index=-100 reduction=mean", CallCrossEntropy,
-     IndexOfClass},
+    {"cross_entropy", "input target [weight]", "ignore_index=-100 reduction=mean label_smoothing=0",
+     CallCrossEntropy, IndexOfClass},
+    {"binary_cross_entropy_with_logits", "input target [weight] [pos_weight]", "reduction=mean",
+     CallBinaryCrossEntropy},
     {"mse_loss", "input target", "reduction=mean",
      [](Inputs in, const Settings& s) { return DTensors{MseLoss(in[0], in[1], ReductionOf(s))}; }},
     {"rotary rotary_embedding rope", "input", "theta|base=10000 start|offset=0 dim=1", CallRotary},

@@ -56,12 +56,15 @@ constexpr Op kStatistics[] = {
     {"var", "input", kVarKeys, CallVar},
     {"norm vector_norm", "input", "p|ord=2 dim|dims|axis=None keepdim|keepdims=False", CallNorm},
     ReductionOp<LogSumExp>("logsumexp"),
+    ReductionOp<Prod>("prod"),
     PositionOp<ArgMax>("argmax"),
     PositionOp<ArgMin>("argmin"),
     {"max", "input [other]", kDimKeys, CallExtreme<true>},
     {"min", "input [other]", kDimKeys, CallExtreme<false>},
     {"cumsum", "input", "dim|axis",
      [](Inputs in, const Settings& s) { return DTensors{Cumsum(in[0], s.Dim())}; }},
+    {"cumprod", "input", "dim|axis",
+     [](Inputs in, const Settings& s) { return DTensors{Cumprod(in[0], s.Dim())}; }},
     {"topk", "input", "k dim|axis=-1 largest=True sorted=True",
      [](Inputs in, const Settings& s) {
        return Both(TopK(in[0], s.Integer("k"), s.Dim(), s.Flag("largest")));

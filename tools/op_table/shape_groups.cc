@@ -1,6 +1,7 @@
 #include <limits>
 
 #include "weft/base/error.h"
+#include "weft/dtensor/ops/counting.h"
 #include "weft/dtensor/ops/creation.h"
 #include "weft/dtensor/ops/dim_arguments.h"
 #include "weft/dtensor/ops/indexing.h"
@@ -131,6 +132,14 @@ constexpr Op kSlices[] = {
     {"stack", "tensors...", "dim|axis=0",
      [](Inputs in, const Settings& s) { return DTensors{Stack({in.begin(), in.end()}, s.Dim())}; }},
     {"pad constant_pad_nd", "input", "pad|padding value=0 mode=constant", CallPad},
+    {"flip", "input", "dims|dim|axis",
+     [](Inputs in, const Settings& s) { return DTensors{Flip(in[0], s.DimList("dims"))}; }},
+    {"roll", "input", "shifts|shift dims|dim|axis=None",
+     [](Inputs in, const Settings& s) {
+       return DTensors{Roll(in[0], s.DimList("shifts"), s.DimList("dims"))};
+     }},
+    {"repeat", "input", "repeats|size|sizes",
+     [](Inputs in, const Settings& s) { return DTensors{Repeat(in[0], s.DimList("repeats"))}; }},
 };
 
 constexpr Op kIndexing[] = {
@@ -151,6 +160,17 @@ constexpr Op kIndexing[] = {
      IndexOfDim},
 };
 
+constexpr Op kCounting[] = {
+    {"one_hot", "input", "num_classes|classes",
+     [](Inputs in, const Settings& s) { return DTensors{OneHot(in[0], s.Integer("num_classes"))}; },
+     [](Specs, const Settings& s) { return IndexInput{0, s.Integer("num_classes")}; }},
+    {"bincount", "input [weights]", "minlength|bins",
+     [](Inputs in, const Settings& s) {
+       return DTensors{Bincount(in[0], s.Integer("minlength"), Optional(in, 1))};
+     },
+     [](Specs, const Settings& s) { return IndexInput{0, s.Integer("minlength")}; }},
+};
+
 }  // namespace
 
 std::vector<OpGroup> ShapeGroups() {
@@ -167,6 +187,10 @@ std::vector<OpGroup> ShapeGroups() {
        "Reading a split dim, or adding at a split index, leaves a `Partial` with no traffic. A "
        "pending sum passes through.",
        kIndexing},
+      {"Counting",
+       "The key is the exact size of the result's last dim. `one_hot` keeps its input's split, and "
+       "`bincount` of split indices leaves a `Partial`, both with no traffic.",
+       kCounting},
   };
 }
 

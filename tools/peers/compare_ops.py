@@ -25,6 +25,9 @@ INF = float("inf")
 MESHES = {"x=2": 1, "x=3": 1, "x=2,y=2": 2, "x=3,y=2": 2}
 # Their numbers are weft's own.
 RANDOM_OPS = {"rand_like", "randn_like"}
+BINARY_LOSS = "binary_cross_entropy_with_logits"
+# PyTorch refuses a gradient for the inputs of these ops from this position on.
+FIRST_CONSTANT = {BINARY_LOSS: 2, "bincount": 0, "cross_entropy": 2}
 
 
 @dataclass
@@ -69,9 +72,14 @@ def elementwise_cases() -> Iterator[Case]:
         "silu",
         "square",
         "clone",
+        "floor",
+        "round",
+        "expm1",
+        "erf",
+        "softplus",
     ]:
         yield from (case(name, x(5, 3)), case(name, x().float()))
-    for name in ["log", "sqrt", "rsqrt", "reciprocal"]:
+    for name in ["log", "sqrt", "rsqrt", "reciprocal", "log1p"]:
         yield from (case(name, positive(5, 3)), case(name, index(4, 5) + 1))
     for name in [
         "add",
@@ -106,6 +114,20 @@ def elementwise_cases() -> Iterator[Case]:
     yield from (case("pow", x(9, 3).abs(), index(3, 3).double()), case("zeros_like", x(5)))
     yield from (case("where", x(5, 1) > 0, x(3), x(5, 3)), case("ones_like", x(5)))
     yield case("masked_fill", x(5, 3), x(3) > 0, value=-INF)
+    yield from (case("masked_fill", x(3), x(5, 1) > 0, x()), case("sign", x(5) > 0))
+    yield case("masked_fill", index(9, 5), x(5) > 0, value=2.5)
+    extremes = torch.tensor([-INF, -1e30, -90, -1, -1e-20, 0, 1e-20, 0.5, 25, 90, INF, torch.nan])
+    for name in ["floor", "round", "expm1", "log1p", "erf", "softplus", "isnan", "isfinite"]:
+        yield from (case(name, extremes), case(name, x(5, 3).abs().bfloat16()))
+        if name != "softplus":
+            yield case(name, index(9, 5).int())
+    yield from (case("softplus", x(9, 3), beta=beta, threshold=1) for beta in (2, -0.5))
+    for name in ("floor_divide", "remainder"):
+        signs = index(2, 7) * 2 - 1
+        yield from (case(name, x(5, 7), positive(7) * signs), case(name, x(9).half(), other=-0.75))
+        yield case(name, index(19, 5, 7).int() - 9, (index(4, 7) + 1) * signs)
+        yield from (case(name, index(19, 9) - 9, other=divisor) for divisor in (-4, 2.5))
+        yield case(name, extremes[:, None], torch.tensor([-INF, -3, 0, 0.1, INF]))
     yield from (case("full_like", x(5), fill_value=3), case("fill_", x(5), value=3))
     yield from (case("to", x(5), dtype=dtype) for dtype in (torch.int32, torch.bfloat16))
     yield from (case("copy_", x(5, 3), x(3)), case("arange", x(7), start=1, end=4.5, step=0.5))
@@ -129,6 +151,11 @@ def reduction_cases() -> Iterator[Case]:
         yield from (case(name, x(7, 5), dim=0), case(name, x(7, 5), dim=-1, keepdim=True))
     yield from (case("max", x(5, 3), x(3)), case("argmax", x(5, 3), keepdim=True))
     yield from (case("cumsum", x(7, 3), dim=0), case("cumsum", index(3, 7).int(), dim=-1))
+    for name in ("prod", "cumprod"):
+        yield from (case(name, x(7, 9), dim=0), case(name, distinct(3, 11).float(), dim=-1))
+        yield from (case(name, index(5, 7, 3).int() - 2, dim=0), case(name, x(), dim=0))
+        yield from (case(name, x(3, 0), dim=1), case(name, x(5, 3) > -2, dim=0))
+    yield from (case("prod", positive(5, 4)), case("prod", x(5, 4), dim=1, keepdim=True))
     yield from (case("topk", distinct(3, 41), k=3, largest=top) for top in (True, False))
     for name in ("sort", "argsort"):
         yield from (case(name, x(9, 3), dim=0, descending=d, stable=True) for d in (True, False))
@@ -151,6 +178,16 @@ def shape_cases() -> Iterator[Case]:
         case("stack", x(5), x(5), dim=-1),
         case("pad", x(5, 4), pad=[2, -1, -2, 3], value=7),
     )
+    yield from (case("flip", x(5, 2, 7), dims=dims) for dims in ([0], [-1, 0], [0, 1, 2], []))
+    yield from (case("roll", x(5, 2, 7), shifts=[shift]) for shift in (1, -17, 153))
+    yield case("roll", x(5, 2, 7), shifts=[2, -9, 1], dims=[0, -1, 0])
+    yield from (case("repeat", x(5, 3), repeats=r) for r in ([2, 1], [2, 7, 2], [0, 2], [1, 1]))
+    yield from (
+        case("one_hot", index(4, 5, 3), num_classes=6),
+        case("bincount", index(5, 17), minlength=6),
+    )
+    for weights in x(17), x(17).float(), index(3, 17):
+        yield case("bincount", index(5, 17), weights, minlength=5)
     yield case("embedding", x(7, 3), index(7, 2, 5))
     yield case("index_select", x(3, 7), index(7, 9), dim=1)
     yield case("index_add", x(3, 7), index(7, 9), x(3, 9), dim=1)
@@ -174,6 +211,12 @@ def network_cases() -> Iterator[Case]:
     yield from (case("dropout", x(5), p=1), case("dropout", x(5), training=False))
     for kind in ("mean", "sum", "none"):
         yield case("cross_entropy", x(7, 5, 2), index(5, 7, 2), ignore_index=1, reduction=kind)
+        for weights in [], [positive(5)]:
+            keys = {"ignore_index": 1, "reduction": kind, "label_smoothing": 0.2}
+            yield case("cross_entropy", x(7, 5, 2), index(5, 7, 2), *weights, **keys)
+        for weights in [], [positive(5, 1)], [positive(5, 3), positive(3)]:
+            yield case(BINARY_LOSS, x(5, 3) * 20, x(5, 3).abs() / 2, *weights, reduction=kind)
+        yield case(BINARY_LOSS, x(5, 3), x(5, 3).abs().float() / 2, reduction=kind)
         yield case("mse_loss", x(5, 3), x(5, 3), reduction=kind)
     yield case("rotary", x(2, 5, 3, 4), start=3)
     attention = "scaled_dot_product_attention"
@@ -203,10 +246,17 @@ SPECIAL: dict[str, Callable[..., Any]] = {
     "add_layer_norm": add_and_norm(torch.layer_norm),
     "add_rms_norm": add_and_norm(torch.rms_norm),
     "arange": lambda like, **keys: torch.arange(**keys, dtype=like.dtype),
+    BINARY_LOSS: lambda logits, target, weight=None, pos_weight=None, *, reduction: (
+        functional.binary_cross_entropy_with_logits(
+            logits, target, weight, pos_weight=pos_weight, reduction=reduction
+        )
+    ),
     "cat": lambda *tensors, **keys: torch.cat(tensors, **keys),
     "stack": lambda *tensors, **keys: torch.stack(tensors, **keys),
     "einsum": lambda *tensors, equation: torch.einsum(equation, *tensors),
     "embedding": torch.embedding,
+    # This form has a gradient, which torch.floor_divide lacks.
+    "floor_divide": lambda tensor, other: torch.div(tensor, other, rounding_mode="floor"),
     "gather": lambda tensor, at, dim: tensor.gather(dim, at),
     "grouped_linear": lambda rows, weights, counts: torch.cat(
         [part @ weight.T for part, weight in zip(rows.split(counts), weights, strict=True)]
@@ -216,6 +266,7 @@ SPECIAL: dict[str, Callable[..., Any]] = {
     "scatter_add": lambda tensor, at, source, dim: tensor.scatter_add(dim, at, source),
     "layer_norm": lambda t, *rest, normalized_shape: torch.layer_norm(t, normalized_shape, *rest),
     "rms_norm": lambda t, *rest, normalized_shape: torch.rms_norm(t, normalized_shape, *rest),
+    "repeat": lambda tensor, repeats: tensor.repeat(repeats),
     "rotary": rotary,
     "rpow": lambda tensor, base: base**tensor,
     "slice": torch.ops.aten.slice,
@@ -228,7 +279,9 @@ def run_torch(call: Case) -> dict[str, Tensor]:
     """All that `weft op --grad --save` writes."""
     holder = next((m for m in (functional, torch, Tensor) if hasattr(m, call.name)), None)
     function = SPECIAL.get(call.name) or getattr(holder, call.name)
-    leaves = [tensor.clone().requires_grad_(tensor.is_floating_point()) for tensor in call.inputs]
+    leaves = [tensor.clone() for tensor in call.inputs]
+    for leaf in leaves[: FIRST_CONSTANT.get(call.name)]:
+        leaf.requires_grad_(leaf.is_floating_point())
     result = function(*(leaf.clone() for leaf in leaves), **call.keys)
     tensors = {f"in{i}": tensor for i, tensor in enumerate(call.inputs)}
     for i, output in enumerate([result] if isinstance(result, Tensor) else result):

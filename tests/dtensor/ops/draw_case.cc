@@ -21,12 +21,13 @@ class CaseBuilder {
       : name_(op.name()), smooth_(values == Values::kSmooth), dice_(dice), case_{&op} {
     dtype_ = DrawDType();
     unordered_ = !smooth_ && dice_.OneIn(3) &&
-                 Is("amax amin argmax argmin max min topk sort argsort maximum minimum eq lt");
+                 Is("amax amin argmax argmin max min topk sort argsort maximum minimum eq lt "
+                    "isnan isfinite");
   }
 
   OpCase Build() && {
-    if (!Pointwise() && !Reduction() && !Rearrangement() && !Cut() && !Indexing() && !Product() &&
-        !Network()) {
+    if (!Pointwise() && !Reduction() && !Rearrangement() && !Cut() && !Reordering() &&
+        !Indexing() && !Counting() && !Product() && !Network()) {
       Fail("no cases are drawn for {}: add some to {}", name_, __FILE__);
     }
     return std::move(case_);
@@ -92,7 +93,8 @@ class CaseBuilder {
 
   bool Pointwise() {
     int count = 1;
-    if (Is("add sub rsub mul div pow maximum minimum eq ne lt le gt ge add_ sub_ mul_ div_")) {
+    if (Is("add sub rsub mul div pow maximum minimum eq ne lt le gt ge add_ sub_ mul_ div_ "
+           "floor_divide remainder")) {
       count = dice_.Pick({1, 2, 2});
       if (count == 1) Set(Is("pow") ? "exponent" : "other", Number());
     } else if (Is("logical_and logical_or logical_xor copy_ masked_fill")) {
@@ -105,10 +107,14 @@ class CaseBuilder {
       if (count == 1 || (count == 2 && dice_.OneIn(2))) Set(dice_.Pick({"min", "max"}), Number());
     } else if (!Is("zeros_like ones_like full_like rand_like randn_like to clone reciprocal rpow "
                    "square neg abs sign exp log sqrt rsqrt tanh sigmoid sin cos relu gelu silu "
-                   "logical_not fill_ dropout arange")) {
+                   "logical_not fill_ dropout arange floor round expm1 log1p erf softplus isnan "
+                   "isfinite")) {
       return false;
     }
-    if (Is("full_like fill_ masked_fill")) Set("value", Number());
+    const bool fills_with_tensor = Is("masked_fill") && dice_.OneIn(3);
+    if (Is("full_like fill_ masked_fill") && !fills_with_tensor) Set("value", Number());
+    if (Is("softplus")) Set("beta", Number());
+    if (Is("softplus")) Set("threshold", dice_.Pick({20.0, 1.1, -0.3}));
     if (Is("to")) Set("dtype", DrawDType());
     if (Is("rpow")) Set("base", dice_.Pick({0.5, 2.0}));
     if (Is("gelu")) Set("approximate", dice_.Pick({"none", "tanh"}));
@@ -122,14 +128,20 @@ class CaseBuilder {
       const Shape own = i == largest ? shape : Smaller(shape);
       const DType dtype = case_.op->TakesBool(i) ? kBool : dice_.OneIn(6) ? DrawDType() : dtype_;
       Add(own, Rule::Broadcast(own, shape), dtype,
-          Is("log sqrt rsqrt reciprocal pow") || (Is("div div_") && i == 1));
+          Is("log log1p sqrt rsqrt reciprocal pow") ||
+              (Is("div div_ floor_divide remainder") && i == 1));
+    }
+    if (fills_with_tensor) Add({}, "", DrawDType());
+    if (Is("floor_divide remainder") && count == 2 && case_.inputs[1].dtype != kBool) {
+      for (double& divisor : case_.inputs[1].values) divisor *= dice_.Pick({1, -1});
     }
     return true;
   }
 
   bool Reduction() {
-    const bool many_dims = Is("sum mean amax amin any all var norm logsumexp");
-    if (!many_dims && !Is("argmax argmin max min cumsum topk sort argsort softmax log_softmax")) {
+    const bool many_dims = Is("sum mean amax amin any all var norm logsumexp prod");
+    if (!many_dims &&
+        !Is("argmax argmin max min cumsum cumprod topk sort argsort softmax log_softmax")) {
       return false;
     }
     Shape shape = dice_.Sizes(0, 3);
@@ -251,6 +263,40 @@ class CaseBuilder {
     return true;
   }
 
+  bool Reordering() {
+    if (!Is("flip roll repeat")) return false;
+    const Shape shape = dice_.Sizes(0, 3);
+    std::string untouched = Except(shape);
+    Dims dims = dice_.Permutation(shape.size()).Slice(0, dice_.Below(shape.size() + 1));
+    if (Is("roll") && !dims.empty() && dice_.OneIn(4)) dims.push_back(dims[0]);
+    Dims shifts, repeats = Dims::Filled(shape.size(), 1);
+    for (int64_t& dim : dims) {
+      untouched[dim] = '_';
+      shifts.push_back(dice_.Between(-13, 13));
+      repeats[static_cast<int>(dim)] = dice_.Pick({0, 2, 2, 2, 3, 3, 5});
+      if (dice_.OneIn(2)) dim -= shape.size();
+    }
+    if (Is("roll") && dims.empty()) {
+      shifts = {dice_.Between(-99, 99)};
+      untouched = Except(shape, 0, shape.size());
+    }
+    if (Is("roll")) Set("shifts", shifts);
+    if (Is("flip roll")) Set("dims", dims);
+    if (Is("repeat")) Set("repeats", dice_.OneIn(3) ? repeats.Inserting(0, 2) : repeats);
+    Add(shape, untouched);
+    return true;
+  }
+
+  bool Counting() {
+    if (!Is("one_hot bincount")) return false;
+    const int64_t bound = dice_.Between(1, 7);
+    const Shape shape = Is("one_hot") ? dice_.Sizes(0, 3) : Shape{dice_.Size() * 3};
+    Set(Is("one_hot") ? "num_classes" : "minlength", bound);
+    AddIndex(shape, Except(shape), bound);
+    if (Is("bincount") && dice_.OneIn(2)) Add(shape, Except(shape));
+    return true;
+  }
+
   bool Indexing() {
     if (!Is("embedding index_select index_add gather scatter_add")) return false;
     Shape shape = Is("embedding") ? dice_.Sizes(2, 2) : dice_.Sizes(1, 3);
@@ -307,6 +353,14 @@ class CaseBuilder {
       for (size_t at = 0; at < terms.size(); at = terms.find(',', at) + 1) {
         add_term(terms.substr(at, terms.find(',', at) - at));
       }
+      // Integers are summed as i64, and narrowing that sum reduces it.
+      if (dtype_ == kI32 || dtype_ == kBool) {
+        const std::string kept = equation.substr(std::min(terms.size(), equation.size()));
+        for (std::string& letters : case_.untouched) {
+          std::ranges::replace_if(
+              letters, [&](char letter) { return kept.find(letter) == std::string::npos; }, '_');
+        }
+      }
     } else {
       return false;
     }
@@ -333,12 +387,27 @@ class CaseBuilder {
     AddIndex(shape.Without(dim), Without(shape, dim).erase(dim, 1), shape[dim]);
     if (dice_.OneIn(3)) Add({shape[dim]}, "_", dtype_, /*positive=*/true);
     if (dice_.OneIn(2)) Set("ignore_index", dice_.Below(shape[dim]));
+    if (dice_.OneIn(2)) Set("label_smoothing", dice_.Pick({0.1, 0.5, 1.0}));
     const std::string_view reduction = dice_.Pick({"mean", "sum", "none"});
     Set("reduction", reduction);
-    // A mean counts the targets that are not ignored, on all ranks.
+    // A mean counts the targets that are not ignored, on all ranks. A sum is reduced in f32 before
+    // it is narrowed to bf16.
+    const bool reduces = reduction == "mean" || (reduction == "sum" && dtype_ == kBF16);
     for (std::string& letters : case_.untouched) {
-      if (reduction == "mean") letters.assign(letters.size(), '_');
+      if (reduces) letters.assign(letters.size(), '_');
     }
+  }
+
+  void AddBinaryCrossEntropy() {
+    const Shape shape = dice_.Sizes(0, 3);
+    Add(shape, Except(shape));
+    Add(shape, Except(shape));
+    for (double& target : case_.inputs[1].values) target = std::min(std::abs(target), 1.0);
+    for (int more = dice_.Below(3); more > 0; --more) {
+      const Shape own = Smaller(shape);
+      Add(own, Rule::Broadcast(own, shape), dtype_, /*positive=*/true);
+    }
+    Set("reduction", dice_.Pick({"mean", "sum", "none"}));
   }
 
   void AddAttention() {
@@ -388,6 +457,8 @@ class CaseBuilder {
       for (int i = 0; i < 2; ++i) Add(shape, Except(shape));
     } else if (Is("cross_entropy")) {
       AddCrossEntropy();
+    } else if (Is("binary_cross_entropy_with_logits")) {
+      AddBinaryCrossEntropy();
     } else if (Is("scaled_dot_product_attention")) {
       AddAttention();
     } else if (Is("mse_loss")) {

@@ -68,6 +68,11 @@ const std::map<std::string_view, double (*)(double)> kUnary = {
     {"sign", [](double a) { return a == 0 ? 0 : std::copysign(1.0, a); }},
     {"exp", [](double a) { return std::exp(a); }},
     {"log", [](double a) { return std::log(a); }},
+    {"expm1", [](double a) { return std::exp(a) - 1; }},
+    {"log1p", [](double a) { return std::log(1 + a); }},
+    {"erf", [](double a) { return 1 - std::erfc(a); }},
+    {"floor", [](double a) { return std::trunc(a) - (std::trunc(a) > a ? 1 : 0); }},
+    {"round", [](double a) { return a - std::remainder(a, 1); }},
     {"sqrt", [](double a) { return std::sqrt(a); }},
     {"rsqrt", [](double a) { return 1 / std::sqrt(a); }},
     {"tanh", [](double a) { return std::tanh(a); }},
@@ -81,6 +86,8 @@ const std::map<std::string_view, double (*)(double)> kUnary = {
 const std::map<std::string_view, double (*)(double, double)> kArithmetic = {
     {"mul", [](double a, double b) { return a * b; }},
     {"div", [](double a, double b) { return a / b; }},
+    {"floor_divide", [](double a, double b) { return std::floor(a / b); }},
+    {"remainder", [](double a, double b) { return a - b * std::floor(a / b); }},
     {"rsub", [](double a, double b) { return b - a; }},
     {"add_", [](double a, double b) { return a + b; }},
     {"sub_", [](double a, double b) { return a - b; }},
@@ -128,12 +135,19 @@ const std::map<std::string_view, double (*)(Call, Index)> kOthers = {
      [](Call c, Index i) { return std::pow(At(c.in[0], i), OperandAt(c, 1, "exponent", i)); }},
     {"rpow", [](Call c, Index i) { return std::pow(c.s.Real("base"), At(c.in[0], i)); }},
     {"gelu", GeluOf},
+    {"softplus",
+     [](Call c, Index i) {
+       const double x = At(c.in[0], i), beta = c.s.Real("beta");
+       return beta * x > c.s.Real("threshold") ? x : std::log(1 + std::exp(beta * x)) / beta;
+     }},
     {"where",
      [](Call c, Index i) {
        return At(c.in[0], i) != 0 ? At(c.in[1], i) : OperandAt(c, 2, "other", i);
      }},
     {"masked_fill",
-     [](Call c, Index i) { return At(c.in[1], i) != 0 ? c.s.Real("value") : At(c.in[0], i); }},
+     [](Call c, Index i) {
+       return At(c.in[1], i) != 0 ? OperandAt(c, 2, "value", i) : At(c.in[0], i);
+     }},
     {"clamp", Clamped},
     {"clamp_", Clamped},
     {"clamp_max",
@@ -179,6 +193,8 @@ Oracles ElementwiseOracles() {
   for (const auto& [name, fn] : kPredicates) add(name, DType::kBool, of_two(fn));
   for (const auto& [name, fn] : kOthers) add(name, DType::kF64, fn);
   add("logical_not", DType::kBool, [](Call c, Index i) { return At(c.in[0], i) == 0; });
+  add("isnan", DType::kBool, [](Call c, Index i) { return std::isnan(At(c.in[0], i)); });
+  add("isfinite", DType::kBool, [](Call c, Index i) { return std::isfinite(At(c.in[0], i)); });
   return oracles;
 }
 

@@ -139,13 +139,28 @@ Arrays CrossEntropyOracle(Call c) {
   const Array losses = Tabulate(targets.shape, [&](Index i) {
     const int64_t target = std::lround(At(targets, i));
     if (target == c.s.Integer("ignore_index")) return 0.0;
-    const double weight = c.in.size() > 2 ? c.in[2].values[target] : 1;
-    total_weight += weight;
+    const auto weight = [&](int64_t k) { return c.in.size() > 2 ? c.in[2].values[k] : 1; };
+    total_weight += weight(target);
     Row odds = RowThrough(logits, classes, i.Inserting(classes, 0));
     for (double& x : odds) x = std::exp(x);
-    return -weight * std::log(odds[target] / SumOf(odds));
+    const double smoothing = c.s.Real("label_smoothing");
+    double loss = 0;
+    for (int64_t k = 0; k < std::ssize(odds); ++k) {
+      const double share = (k == target ? 1 - smoothing : 0) + smoothing / logits.shape[classes];
+      loss -= weight(k) * share * std::log(odds[k] / SumOf(odds));
+    }
+    return loss;
   });
   return ReducedLoss(c, losses, total_weight);
+}
+
+Arrays BinaryCrossEntropyOracle(Call c) {
+  const Array losses = Tabulate(c.in[0].shape, [&](Index i) {
+    const auto weight = [&](size_t input) { return input < c.in.size() ? At(c.in[input], i) : 1; };
+    const double p = 1 / (1 + std::exp(-At(c.in[0], i))), y = At(c.in[1], i);
+    return -weight(2) * (weight(3) * y * std::log(p) + (1 - y) * std::log(1 - p));
+  });
+  return ReducedLoss(c, losses, static_cast<double>(losses.values.size()));
 }
 
 Arrays MseOracle(Call c) {
@@ -217,6 +232,7 @@ Oracles NetworkOracles() {
       {"add_rms_norm", AddingAndNormalizing(/*center=*/false)},
       {"swiglu", SwiGluOracle},
       {"cross_entropy", CrossEntropyOracle},
+      {"binary_cross_entropy_with_logits", BinaryCrossEntropyOracle},
       {"mse_loss", MseOracle},
       {"rotary", RotaryOracle},
       {"scaled_dot_product_attention", AttentionOracle},

@@ -56,7 +56,7 @@ std::vector<OpCase> VariantsOf(const OpCase& call, Dice& dice) {
     variant.settings = {fmt::format("dtype={}", kAllDTypes[dice.Below(std::size(kAllDTypes))])};
   } else if (Among(call.op->name(),
                    "eq ne lt le gt ge logical_and logical_or logical_xor logical_not any all sign "
-                   "argmax argmin max min topk sort argsort")) {
+                   "argmax argmin max min topk sort argsort prod cumprod")) {
     for (Array& input : variant.inputs) {
       for (double& value : input.values) value = std::trunc(value);
     }

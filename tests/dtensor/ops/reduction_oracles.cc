@@ -13,6 +13,9 @@ using Index = const Dims&;
 double SumOf(const Row& row, const std::function<double(double)>& term = std::identity()) {
   return std::transform_reduce(row.begin(), row.end(), 0.0, std::plus(), term);
 }
+double ProductOf(const Row& row) {
+  return std::accumulate(row.begin(), row.end(), 1.0, std::multiplies());
+}
 double CountOf(const Row& row) { return static_cast<double>(row.size()); }
 double MeanOf(const Row& row) { return SumOf(row) / CountOf(row); }
 double LogSumExpOf(const Row& row) {
@@ -106,6 +109,7 @@ Oracles ReductionOracles() {
   return {
       {"sum", Reducing([](const Row& row) { return SumOf(row); })},
       {"mean", Reducing(MeanOf)},
+      {"prod", Reducing(ProductOf)},
       {"amax", Reducing(Largest)},
       {"amin", Reducing(Smallest)},
       {"any",
@@ -130,6 +134,9 @@ Oracles ReductionOracles() {
        }},
       {"cumsum", AlongRows([](const Row& row, int64_t at) {
          return std::reduce(row.begin(), row.begin() + at + 1);
+       })},
+      {"cumprod", AlongRows([](const Row& row, int64_t at) {
+         return ProductOf({row.begin(), row.begin() + at + 1});
        })},
       {"softmax",
        AlongRows([](const Row& row, int64_t at) { return std::exp(row[at] - LogSumExpOf(row)); })},

@@ -152,6 +152,62 @@ Arrays PadOracle(Call c) {
   })};
 }
 
+Arrays FlipOracle(Call c) {
+  const Array& x = c.in[0];
+  return {Tabulate(x.shape, [&](Dims i) {
+    for (const int64_t listed : c.s.DimList("dims")) {
+      const int dim = NormalizeDim(listed, x.shape.size(), "flip");
+      i[dim] = x.shape[dim] - 1 - i[dim];
+    }
+    return At(x, i);
+  })};
+}
+
+Array Rolled(const Array& x, int dim, int64_t shift) {
+  return Tabulate(x.shape, [&](Index i) {
+    const int64_t from = (i[dim] - shift) % x.shape[dim];
+    return At(x, i.With(dim, from < 0 ? from + x.shape[dim] : from));
+  });
+}
+
+Arrays RollOracle(Call c) {
+  const Dims shifts = c.s.DimList("shifts"), dims = c.s.DimList("dims");
+  Array x = c.in[0];
+  if (dims.empty())
+    return {Reshaped(Rolled(Reshaped(x, {x.shape.product()}), 0, shifts[0]), x.shape)};
+  for (int i = 0; i < dims.size(); ++i) {
+    x = Rolled(x, NormalizeDim(dims[i], x.shape.size(), "roll"), shifts[i]);
+  }
+  return {x};
+}
+
+Arrays RepeatOracle(Call c) {
+  Shape shape = c.s.DimList("repeats");
+  const Shape one = Shape::Filled(shape.size() - c.in[0].shape.size(), 1).Then(c.in[0].shape);
+  for (int dim = 0; dim < shape.size(); ++dim) shape[dim] *= one[dim];
+  return {Tabulate(shape, [&](Dims i) {
+    for (int dim = 0; dim < i.size(); ++dim) i[dim] %= one[dim];
+    return At(c.in[0], i);
+  })};
+}
+
+Arrays OneHotOracle(Call c) {
+  const auto is_hot = [&](Index i) {
+    return std::lround(At(c.in[0], i.Without(i.size() - 1))) == i.back();
+  };
+  return {Tabulate(c.in[0].shape.Then({c.s.Integer("num_classes")}), is_hot, DType::kI64)};
+}
+
+Arrays BincountOracle(Call c) {
+  const bool weighted = c.in.size() == 2;
+  Array counts = Tabulate(
+      {c.s.Integer("minlength")}, [](Index) { return 0; }, weighted ? DType::kF64 : DType::kI64);
+  for (size_t i = 0; i < c.in[0].values.size(); ++i) {
+    counts.values[std::lround(c.in[0].values[i])] += weighted ? c.in[1].values[i] : 1;
+  }
+  return {counts};
+}
+
 Arrays EmbeddingOracle(Call c) {
   return {Tabulate(c.in[1].shape.Then({c.in[0].shape[1]}), [&](Index i) {
     return At(c.in[0], {std::lround(At(c.in[1], i.Without(i.size() - 1))), i.back()});
@@ -215,6 +271,11 @@ Oracles ShapeOracles() {
       {"cat", CatOracle},
       {"stack", StackOracle},
       {"pad", PadOracle},
+      {"flip", FlipOracle},
+      {"roll", RollOracle},
+      {"repeat", RepeatOracle},
+      {"one_hot", OneHotOracle},
+      {"bincount", BincountOracle},
       {"embedding", EmbeddingOracle},
       {"index_select", Picking(/*by_element=*/false)},
       {"gather", Picking(/*by_element=*/true)},

@@ -79,6 +79,10 @@ TEST_CASE("statistics of a split dim cost the same however long it is, under a s
       {"norm", [](const DTensor& x) { return x / Norm(x, 2, {1}, true) / Norm(x, 3); }},
       {"logsumexp", [](const DTensor& x) { return x - LogSumExp(x, {1}, true); }},
       {"cumsum", [](const DTensor& x) { return Cumsum(x, 1); }},
+      {"prod", [](const DTensor& x) { return Prod(x, {1}); }},
+      {"cumprod", [](const DTensor& x) { return Cumprod(x, 1); }},
+      {"label smoothing",
+       [](const DTensor& x) { return CrossEntropy(x, ArgMin(x, 1), {.label_smoothing = 0.1}); }},
       {"topk", [](const DTensor& x) { return TopK(x, 3).values; }},
   };
   const DeviceMesh mesh({{"tp", 3}});
@@ -110,6 +114,15 @@ TEST_CASE("slices and joins along a split dim receive only what each rank lacks"
     expect_received([&] { Pad(x, {2, 0}); }, {0, 1});  // Rank 1 needs 3 to 7.
     expect_received([&] { Cat({x, x}); }, {4, 4});     // Each needs all of x.
     expect_received([&] { Slice(x, 0, 0, 8); }, {0, 0});
+    expect_received([&] { Roll(x, {1}, {0}); }, {1, 1});
+    expect_received([&] { Roll(x, {-3}); }, {3, 3});
+    expect_received([&] { Roll(x, {8}, {0}); }, {0, 0});
+    expect_received([&] { Flip(x, {0}); }, {4, 4});
+    expect_received([&] { Repeat(x, {1000}); }, {4, 4});
+    // Rank 0 holds rows 0, 1 and 2, and keeps the last of them in a flip.
+    const DTensor rows = Zeros(world, mesh, {5, 3}, {Shard(0)});
+    expect_received([&] { Flip(rows, {0, 1}); }, {6, 6});
+    expect_received([&] { Roll(rows, {1}); }, {1, 1});
   });
 }
 
