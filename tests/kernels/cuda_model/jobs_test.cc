@@ -9,6 +9,7 @@
 #include "weft/models/generate.h"
 #include "weft/models/training/trainer.h"
 #include "weft/tests/kernels/cuda_model/cuda_model.h"
+#include "weft/tests/models/own/small_model.h"
 
 namespace weft::testing {
 namespace {
@@ -94,6 +95,26 @@ TEST_CASE("a model trains and generates on eight modelled GPUs as on one CPU") {
   // A graph would keep sharded parameters whole, so they get none.
   CHECK(CudaModel::counts().captures == (sharded ? 0 : 8));
   CHECK(CudaModel::counts().graph_launches == (sharded ? 0 : 8 * 4));
+  CHECK(CudaModel::live_bytes() == 0);
+}
+
+TEST_CASE("a sparse table and each kind of optimizer train on modelled GPUs as on one CPU") {
+  const std::string optimizer = GENERATE("sgd", "adagrad", "muon");
+  const auto train = [&](const Launcher& launch, const Job& job) {
+    Outcome outcome;
+    launch({.ranks = job.mesh.size(), .timeout_seconds = 120}, [&](World& world) {
+      const auto model = SmallModel(/*sparse=*/true);
+      TrainingLoop loop(world, job, *model, SmallRecipe(optimizer, *model));
+      const auto note = [&](int64_t, const StepResult& result) {
+        if (world.rank() == 0) outcome.figures.push_back(result.loss);
+      };
+      loop.Run(SmallBatches(), {.steps = 3, .on_step = note});
+    });
+    return outcome;
+  };
+  const Outcome expected = train(Launch, SmallJob("dp=1", DType::kF32));
+  const CudaModel model({.gpus = 4, .seed = 3});
+  CHECK(Agree(train(LaunchOnCudaModel, SmallJob("fsdp=2,tp=2", DType::kF32)), expected, 1e-5));
   CHECK(CudaModel::live_bytes() == 0);
 }
 

@@ -1,0 +1,195 @@
+#include "encoder_files.h"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "weft/base/error.h"
+#include "weft/models/hub/model_files.h"
+
+namespace example {
+namespace {
+
+using nlohmann::json;
+using weft::Fail;
+
+// An absent or null key has transformers' default.
+template <typename T>
+T Get(const json& object, const char* key, T fallback) {
+  return object.contains(key) && !object[key].is_null() ? object[key].get<T>() : fallback;
+}
+
+Config ReadConfig(const json& c) {
+  const auto require = [&](const char* key, const std::string& value) {
+    const std::string given = Get(c, key, value);
+    if (given != value) Fail("{} is {:?}, but this example has only {:?}", key, given, value);
+  };
+  require("model_type", "bert");
+  require("hidden_act", "gelu");
+  require("position_embedding_type", "absolute");
+  if (Get(c, "is_decoder", false)) Fail("is_decoder is set, but this example is an encoder");
+  const double dropout = Get(c, "hidden_dropout_prob", 0.1);
+  Config config = {
+      .vocabulary = Get(c, "vocab_size", 30522),
+      .positions = Get(c, "max_position_embeddings", 512),
+      .token_types = Get(c, "type_vocab_size", 2),
+      .width = Get(c, "hidden_size", 768),
+      .hidden = Get(c, "intermediate_size", 3072),
+      .heads = Get(c, "num_attention_heads", 12),
+      .layers = Get(c, "num_hidden_layers", 12),
+      .labels = c.contains("id2label") ? std::ssize(c["id2label"]) : Get(c, "num_labels", 2),
+      .epsilon = Get(c, "layer_norm_eps", 1e-12),
+      .dropout = dropout,
+      .attention_dropout = Get(c, "attention_probs_dropout_prob", 0.1),
+      .head_dropout = Get(c, "classifier_dropout", dropout)};
+  if (!c.contains("pad_token_id") || !c["pad_token_id"].is_null()) {
+    config.padding_token = Get(c, "pad_token_id", 0);
+  }
+  return config;
+}
+
+std::vector<int64_t> ReadIds(const json& row, const char* key, int64_t end) {
+  if (!row.is_object() || !row.contains(key) || !row[key].is_array()) {
+    Fail("it needs a list {}", key);
+  }
+  for (const json& id : row[key]) {
+    if (!id.is_number_unsigned() || id >= end) {
+      Fail("{} has {}, which is not from 0 to {}", key, id.is_primitive() ? id.dump() : "a list",
+           end - 1);
+    }
+  }
+  return row[key];
+}
+
+Row ReadRow(const json& line, const Config& config, bool needs_label) {
+  Row row = {ReadIds(line, "input_ids", config.vocabulary)};
+  if (row.length() < 1 || row.length() > config.positions) {
+    Fail("it has {} ids, but the model takes from 1 to {}", row.length(), config.positions);
+  }
+  if (line.contains("token_type_ids") && !line["token_type_ids"].is_null()) {
+    row.types = ReadIds(line, "token_type_ids", config.token_types);
+    if (row.types.size() != row.ids.size()) {
+      Fail("it has {} token_type_ids for {} input_ids", row.types.size(), row.ids.size());
+    }
+  }
+  if (!needs_label) return row;
+  if (!line.contains("label") || !line["label"].is_number())
+    Fail("--steps needs a number as its label");
+  row.label = line["label"];
+  const auto classes = static_cast<float>(config.labels);
+  if (classes > 1 &&
+      (row.label != std::floor(row.label) || row.label < 0 || row.label >= classes)) {
+    Fail("its label {} is not a class from 0 to {}", row.label, config.labels - 1);
+  }
+  return row;
+}
+
+// Puts the name of what was being read before any error.
+template <typename Read>
+auto Reading(const std::string& what, const Read& read) {
+  try {
+    return read();
+  } catch (const std::exception& error) {
+    Fail("{}: {}", what, error.what());
+  }
+}
+
+std::vector<Row> ReadRows(const std::string& path, const Config& config, bool needs_labels) {
+  std::ifstream file(path);
+  std::vector<Row> rows;
+  int64_t number = 0;
+  for (std::string line; std::getline(file, line);) {
+    ++number;
+    // The parser skips a BOM and a CR. This skips lines that hold nothing else.
+    if (line.find_first_not_of(" \t\r\xEF\xBB\xBF") == std::string::npos) continue;
+    rows.push_back(Reading(fmt::format("{}, line {}", path, number),
+                           [&] { return ReadRow(json::parse(line), config, needs_labels); }));
+  }
+  if (!file.eof()) Fail("cannot read {}", path);
+  if (rows.empty()) Fail("{} has no rows", path);
+  return rows;
+}
+
+void ReadModel(const std::string& model, Request& request) {
+  weft::ModelFiles files(model);
+  const std::string path = files.Get("config.json");
+  json config = Reading(path, [&] { return json::parse(std::ifstream(path)); });
+  request.config = Reading(path, [&] { return ReadConfig(config); });
+  if (request.steps > 0) {
+    const std::string own =
+        request.config.labels == 1 ? "regression" : "single_label_classification";
+    const std::string problem = Get(config, "problem_type", own);
+    if (problem != own) Fail("{}: this example has no loss for {:?}", path, problem);
+  }
+  request.weights_folder = files.WeightsFolder();
+  if (request.save.empty()) return;
+  config.erase("torch_dtype");
+  config["dtype"] = "float32";
+  request.small_files["config.json"] = config.dump(2) + "\n";
+  for (const char* name :
+       {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "vocab.txt"}) {
+    if (const auto text = files.FindText(name)) request.small_files[name] = *text;
+  }
+}
+
+}  // namespace
+
+int WithRequest(int argc, char** argv, const std::function<void(const Request&)>& run) {
+  Request request;
+  weft::TrainerOptions& options = request.job.options;
+  options.batch = 8;
+  options.rate.peak = 2e-5;
+  std::string model, data, mesh = "dp=1";
+  bool bf16 = false, cuda = false;
+  CLI::App app("Classify rows of token ids with BERT, after fine-tuning it if asked to");
+  app.option_defaults()->always_capture_default();
+  app.add_option("--model", model, "A hub name or a folder")->required();
+  app.add_option("--data", data, "JSON lines of input_ids, and perhaps token_type_ids and label")
+      ->required();
+  app.add_option("--mesh", mesh, "Sizes of pp, dp, fsdp and tp, such as pp=2,tp=2");
+  app.add_option("--steps", request.steps, "Fine-tune until this step first");
+  app.add_option("--batch", options.batch, "Rows in a step, over all ranks");
+  app.add_option("--lr", options.rate.peak, "AdamW's learning rate");
+  app.add_option("--checkpoint", request.checkpoint,
+                 "A folder to resume from and to save steps in");
+  app.add_option("--save", request.save, "A folder to write the model to, for transformers");
+  app.add_flag("--bf16", bf16, "Compute in bf16");
+  app.add_flag("--cuda", cuda, "Run on GPUs");
+  try {
+    app.parse(argc, argv);
+    request.job.mesh = weft::DeviceMesh::Parse(mesh);
+    if (bf16) options.dtype = weft::DType::kBF16;
+    if (cuda) request.device = weft::DeviceKind::kCuda;
+    if (request.job.SizeOf(weft::AxisRole::kContext) > 1)
+      Fail("this example does not split over cp");
+    ReadModel(model, request);
+    request.rows = ReadRows(data, request.config, request.steps > 0);
+    run(request);
+    return 0;
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "encoder: {}\n", error.what());
+    return 1;
+  }
+}
+
+void SaveSmallFiles(const Request& request) {
+  for (const auto& [name, text] : request.small_files) {
+    // A file in the hub's cache is a link, which must be replaced and not written through.
+    const std::string path = fmt::format("{}/{}", request.save, name), partial = path + ".partial";
+    if (!(std::ofstream(partial) << text << std::flush)) Fail("cannot write {}", partial);
+    std::filesystem::rename(partial, path);
+  }
+}
+
+void PrintLogits(const std::vector<float>& logits, int64_t labels) {
+  for (auto row = logits.begin(); row != logits.end(); row += labels) {
+    fmt::print("{}\n", json{{"logits", std::vector(row, row + labels)}}.dump());
+  }
+}
+
+}  // namespace example
