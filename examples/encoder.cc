@@ -91,13 +91,13 @@ WeightOptions BertNames() {
           .ignored = {"*.position_ids"}};
 }
 
-// Goes round the file's rows, and pads each microbatch to its longest.
+// Goes round the file's rows, and pads each batch to its longest.
 BatchSource Batches(const std::vector<Row>& data) {
   const auto at = [&data](int64_t row) -> const Row& { return data[row % data.size()]; };
   const auto inputs = [at](const BatchRows& rows) -> Values {
     int64_t longest = 0;
-    for (int64_t i = 0; i < rows.count(); ++i)
-      longest = std::max(longest, at(rows.first() + i).length());
+    const auto [first, count] = rows.batch();
+    for (int64_t i = first; i < first + count; ++i) longest = std::max(longest, at(i).length());
     return std::vector{
         rows.Read<int64_t>({longest}, [&](int64_t i) { return at(i).ids; }),
         rows.Read<int64_t>({longest}, [&](int64_t i) { return at(i).types; }),

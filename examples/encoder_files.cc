@@ -1,5 +1,7 @@
 #include "encoder_files.h"
 
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cmath>
@@ -135,6 +137,22 @@ void ReadModel(const std::string& model, Request& request) {
   }
 }
 
+// A run should not learn at its end that it cannot save.
+void CheckFolders(const Request& request) {
+  namespace fs = std::filesystem;
+  const std::string &save = request.save, &checkpoint = request.checkpoint;
+  if (request.steps == 0 && !checkpoint.empty() && !fs::exists(checkpoint + "/manifest.json")) {
+    Fail("there is no checkpoint in {}, and no --steps to make one", checkpoint);
+  }
+  if (save.empty()) return;
+  if (save.ends_with(".safetensors")) Fail("--save takes a folder, not the file {}", save);
+  fs::create_directories(save);
+  if (access(save.c_str(), W_OK) != 0) Fail("cannot write to {}", save);
+  if (fs::exists(checkpoint) && fs::equivalent(save, checkpoint)) {
+    Fail("--save and --checkpoint need a folder each, but both are {}", save);
+  }
+}
+
 }  // namespace
 
 int WithRequest(int argc, char** argv, const std::function<void(const Request&)>& run) {
@@ -167,6 +185,7 @@ int WithRequest(int argc, char** argv, const std::function<void(const Request&)>
       Fail("this example does not split over cp");
     ReadModel(model, request);
     request.rows = ReadRows(data, request.config, request.steps > 0);
+    CheckFolders(request);
     run(request);
     return 0;
   } catch (const CLI::ParseError& error) {

@@ -94,10 +94,13 @@ double Train(World& world, int ranks) {
 
 }  // namespace
 
-int main(int argc, char** argv) {
-  const int ranks = argc > 1 ? std::stoi(argv[1]) : 3;
+int main(int argc, char** argv) try {
+  const int ranks = weft::DeviceMesh::Parse(fmt::format("dp={}", argc > 1 ? argv[1] : "3")).size();
   weft::Launch({.ranks = ranks}, [&](weft::World& world) {
     // Guessing gives about 0.69.
     if (const double loss = Train(world, ranks); !(loss < 0.4)) weft::Fail("the loss is {}", loss);
   });
+} catch (const std::exception& error) {
+  fmt::print(stderr, "recommender: {}\n", error.what());
+  return 1;
 }

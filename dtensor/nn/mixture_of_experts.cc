@@ -93,7 +93,7 @@ void MixtureOfExperts::NoteRouting(const DTensor& probabilities, const DTensor& 
     Fail("a balance loss is taken for each row, so the input must be [rows,positions...,width]");
   }
   const DTensor shares = Settled(Mean(chosen, TokenDims(chosen, 1), /*keepdim=*/true));
-  const auto tokens = static_cast<double>(chosen.shape().product() / experts());
+  const auto tokens = static_cast<double>(chosen.shape().Slice(0, chosen.ndim() - 1).product());
   const DTensor loss = Sum(probabilities * shares) *
                        (balance_weight_ * static_cast<double>(experts()) / std::max(tokens, 1.0));
   if (!repeated) AddTo(balance_loss_, loss);

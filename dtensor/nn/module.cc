@@ -178,6 +178,13 @@ Parameter* Module::FindOwnParameter(std::string_view name) {
   return nullptr;
 }
 
+std::vector<std::string> Module::OwnParameterNames() const {
+  std::vector<std::string> names;
+  names.reserve(members_.size());
+  for (const auto& [name, parameter] : members_) names.push_back(name);
+  return names;
+}
+
 void Module::Bind(World& world, const DeviceMesh& mesh, std::optional<DeviceKind> device) {
   internal::Context::Of(world).CheckMesh(mesh);
   std::vector<internal::NameClaim*> claims;

@@ -52,6 +52,8 @@ class Module {
   std::vector<Parameter*> ParametersAndBuffers();
   // Its own alone, by the name it gave them. Null if there is none.
   Parameter* FindOwnParameter(std::string_view name);
+  // The names that it gave its own parameters and buffers, in order.
+  std::vector<std::string> OwnParameterNames() const;
 
   // Says where it and all below it live; by default on the world's device kind. If it lived
   // elsewhere, parameters keep their placements on axes of the same name, and filled ones move,

@@ -20,6 +20,7 @@ DTensor Embedding(const DTensor& weight, const DTensor& ids, int64_t padding_row
 // The table never travels. Where an axis splits both it and the ids, the ids go to the table and
 // the rows come back. Backward all-gathers the rows' gradients, so all ranks of the mesh must make
 // the call. If `weight` is the result of an op, or has hooks, its gradient is dense.
+// So in a module, call SetSparse on the parameter, or FullyShard and MixedPrecision will copy it.
 DTensor SparseEmbedding(const DTensor& weight, const DTensor& ids,
                         std::optional<int64_t> padding_row = std::nullopt);
 

@@ -52,7 +52,9 @@ DTensor SparseEmbedding(const DTensor& weight, const DTensor& ids,
       weight.spec().has_partial()) {
     return LookUpInPlace(weight, ids, padding_row);
   }
-  DTensor rows = LookUpInPlace(weight.Detach(), ids, padding_row);
+  // The dense graph is recorded and dropped, so that both ways save the same tensors. A wrapper's
+  // copy of the table is a leaf only while it is recomputed.
+  DTensor rows = LookUpInPlace(weight, ids, padding_row).Detach();
   leaf->looked_up_sparsely = true;
   internal::Record("sparse_embedding", {&weight, 1}, {&rows, 1},
                    [leaf, table = weight.spec(), ids = ids.Detach(), padding_row](

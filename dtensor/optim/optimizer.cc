@@ -77,12 +77,20 @@ void CheckKinds(const std::vector<std::string>& kinds) {
   }
 }
 
-// Stores `value` in `target`, unless it is that tensor and so was changed in place.
-void StoreUpdated(DTensor target, const DTensor& value, std::string_view name) {
-  if (!value.defined() || value.shape() != target.shape()) {
-    Fail("the update of {} must leave tensors of its shape, {}", name, target.shape());
+// Stores each value in its target, unless it is that tensor and so was changed in place. One value
+// may be another's target, so all are taken before any is written.
+void StoreUpdated(std::vector<DTensor> targets, std::vector<DTensor> values,
+                  std::string_view name) {
+  for (size_t i = 0; i < targets.size(); ++i) {
+    if (!values[i].defined() || values[i].shape() != targets[i].shape()) {
+      Fail("the update of {} must leave tensors of its shape, {}", name, targets[i].shape());
+    }
+    const bool in_place = &internal::StateOf(values[i]) == &internal::StateOf(targets[i]);
+    values[i] = in_place ? DTensor() : values[i].Detach();
   }
-  if (&internal::StateOf(value) != &internal::StateOf(target)) CopyInto(target, value);
+  for (size_t i = 0; i < targets.size(); ++i) {
+    if (values[i].defined()) CopyInto(targets[i], values[i]);
+  }
 }
 
 // The scale may lie on a larger mesh than the gradient, so it is applied to the shard.
@@ -191,10 +199,10 @@ void CustomOptimizer::UpdateEntries(std::span<const OptimizerEntry* const> entri
                               .step = *entry->steps};
     Update(update);
     update.state.resize(entry->state.size());
-    for (size_t i = 0; i < entry->state.size(); ++i) {
-      StoreUpdated(entry->state[i], update.state[i], entry->name);
-    }
-    StoreUpdated(entry->parameter, update.parameter, entry->name);
+    update.state.push_back(update.parameter);
+    std::vector<DTensor> targets = entry->state;
+    targets.push_back(entry->parameter);
+    StoreUpdated(std::move(targets), std::move(update.state), entry->name);
   }
 }
 

@@ -305,7 +305,8 @@ class Propagation {
       }
       const int64_t size = sizes_[factor];
       if (size % parts == 0) continue;
-      imbalance *= static_cast<double>((size / parts + 1) * parts) / static_cast<double>(size);
+      const int64_t fullest = size / parts + 1;
+      imbalance *= static_cast<double>(fullest * parts) / static_cast<double>(size);
     }
     return imbalance;
   }

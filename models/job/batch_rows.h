@@ -14,8 +14,21 @@ namespace weft {
 // Rows are numbered through the whole run, so their order does not depend on the mesh.
 class BatchRows {
  public:
+  // Some rows that follow each other.
+  struct Range {
+    int64_t first, count;
+  };
+
+  // Makes those of a whole batch.
   BatchRows(World& world, DeviceMesh mesh, int64_t first, int64_t count)
-      : world_(world), mesh_(std::move(mesh)), first_(first), count_(count) {}
+      : BatchRows(world, std::move(mesh), {first, count}, {first, count}) {}
+  // Makes those of one microbatch of `batch`.
+  BatchRows(World& world, DeviceMesh mesh, Range microbatch, Range batch)
+      : world_(world),
+        mesh_(std::move(mesh)),
+        first_(microbatch.first),
+        count_(microbatch.count),
+        batch_(batch) {}
 
   World& world() const { return world_; }
   // The mesh on which the tensors must lie.
@@ -23,14 +36,16 @@ class BatchRows {
   // The microbatch is the rows from first() to first() + count() - 1, over all ranks.
   int64_t first() const { return first_; }
   int64_t count() const { return count_; }
+  // The rows of the whole batch, which no mesh changes. Choose a padded length from these.
+  Range batch() const { return batch_; }
 
   // Returns the placements of a tensor of these rows that has `ndim` dims. The axes dp, fsdp and ep
   // split its rows, and cp splits its second dim, if it has one.
   Placements PlacementsFor(int ndim) const;
 
   // Makes [count(), row_shape...], and calls `read` only for the rows of which this rank holds a
-  // part. A row with too few values is filled up with `padding`. All ranks must give the same
-  // shape, but it may differ between microbatches.
+  // part. A row with too few values is filled up with `padding`. All ranks and all microbatches of
+  // a batch must give the same shape.
   template <typename T>
   DTensor Read(const Shape& row_shape,
                const std::function<std::vector<std::type_identity_t<T>>(int64_t row)>& read,
@@ -57,6 +72,7 @@ class BatchRows {
   World& world_;
   DeviceMesh mesh_;
   int64_t first_, count_;
+  Range batch_;
 };
 
 }  // namespace weft

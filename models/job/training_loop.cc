@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <optional>
 #include <utility>
 
@@ -41,6 +42,32 @@ Optimizers MakeOptimizers(const TrainingRecipe& recipe, const TrainerOptions& op
   return optimizers;
 }
 
+// A random number depends on its element's place in the whole batch, so that place must exist.
+void CheckSameRowShapes(const Values& first, const Values& other) {
+  for (const auto& [name, tensor] : other.entries()) {
+    const DTensor* twin = first.Find(name);
+    if (twin == nullptr || twin->ndim() == 0 || tensor.ndim() == 0) continue;
+    if (twin->shape().Without(0) == tensor.shape().Without(0)) continue;
+    Fail(
+        "an input is {} in one microbatch and {} in another, so dropout would depend on the mesh: "
+        "pad to the longest row of BatchRows::batch",
+        twin->shape(), tensor.shape());
+  }
+}
+
+// Each optimizer's state has a rate for each of its parameters on this rank.
+void CheckDisjoint(const Optimizers& optimizers) {
+  constexpr std::string_view kRate = "optimizer.rate.";
+  std::map<std::string, size_t> owners;
+  for (size_t i = 0; i < optimizers.size(); ++i) {
+    for (const auto& [name, tensor] : optimizers[i]->State()) {
+      if (!name.starts_with(kRate) || owners.try_emplace(name, i).first->second == i) continue;
+      Fail("parameter {} is in the optimizers {} and {}, and would be stepped twice",
+           name.substr(kRate.size()), owners.at(name), i);
+    }
+  }
+}
+
 // The job's schedule, with another peak and a floor in proportion.
 RateSchedule WithPeak(RateSchedule schedule, double peak) {
   if (peak != schedule.peak) schedule.floor *= schedule.peak > 0 ? peak / schedule.peak : 0;
@@ -61,6 +88,7 @@ class TrainingLoop::Parts {
         parameters(nn::NamedParameters(model)),
         optimizers(MakeOptimizers(this->recipe, job.options, parameters)),
         pipeline(pipe.Connect({.schedule = job.Schedule(), .loss = this->recipe.loss})) {
+    CheckDisjoint(optimizers);
     for (const std::shared_ptr<Optimizer>& optimizer : optimizers) {
       rates.push_back(WithPeak(job.options.rate, optimizer->rate()));
       if (counter == nullptr && !optimizer->State().empty()) counter = optimizer.get();
@@ -72,15 +100,17 @@ class TrainingLoop::Parts {
                                        int64_t rows) const {
     if (!source.inputs) Fail("the source of batches has no inputs");
     const int64_t count = std::min(job.Microbatches(), rows);
+    const BatchRows::Range batch = {first, rows};
     std::vector<Microbatch> microbatches;
     for (int64_t i = 0; i < count; ++i) {
       const int64_t size = rows / count + (i < rows % count ? 1 : 0);
       const auto read = [&](const BatchReader& reader, const nn::Module& stage) {
         if (!reader || !stage.mesh().Contains(world.rank())) return Values();
-        return reader({world, stage.mesh(), first, size});
+        return reader({world, stage.mesh(), {first, size}, batch});
       };
       microbatches.push_back({.inputs = read(source.inputs, *pipe.stages().front()),
                               .targets = read(source.targets, *pipe.stages().back())});
+      CheckSameRowShapes(microbatches.front().inputs, microbatches.back().inputs);
       first += size;
     }
     return microbatches;

@@ -32,9 +32,10 @@ struct TrainingRecipe {
   ParallelRecipe parallel;
   // The mean loss of one microbatch. A loop without one has no optimizer, and can only Predict.
   std::function<DTensor(const Values& outputs, const Values& targets)> loss;
-  // Makes the optimizers from the placed parameters. The rate that each starts with is its peak in
-  // the job's warm-up and cosine. By default there is one AdamW, with the job's rate and weight
-  // decay.
+  // Makes the optimizers from the placed parameters. By default there is one AdamW, with the job's
+  // rate and weight decay. Otherwise the job's schedule is scaled for each optimizer, floor
+  // included, so that its peak is the rate that the optimizer starts with. No parameter may be in
+  // two. One that is in none stays as it is, but counts in the gradient norm unless it is frozen.
   std::function<Optimizers(const NamedTensors& parameters)> optimizers;
   // Whether the model and the loss run in a StrictScope, which refuses traffic that nobody asked
   // for.

@@ -35,7 +35,7 @@ bool MatchesAny(const std::vector<std::string>& patterns, const std::string& nam
   });
 }
 
-// Whether one shape is the other with neighbouring dims merged. A transposed matrix is not.
+// Whether one shape is the other with neighbouring dims merged.
 bool IsRegrouping(const Shape& a, const Shape& b) {
   const auto boundaries = [](const Shape& shape) {
     std::set<int64_t> products;
@@ -66,26 +66,68 @@ std::string ListMismatches(std::string_view heading, const std::vector<std::stri
                                : text;
 }
 
+// Finds each parameter's tensor under its own name or, if it is tied, under that of another use.
+std::map<std::string, const SafetensorsEntry*> FindEntries(nn::Module& root,
+                                                           const SafetensorsFolder& files,
+                                                           const WeightOptions& options) {
+  std::map<std::string, const SafetensorsEntry*> found;
+  for (nn::Module* module : root.Modules()) {
+    for (const std::string& member : module->OwnParameterNames()) {
+      const std::string& own = module->FindOwnParameter(member)->name();
+      const std::string use = module->path().empty() ? member : module->path() + "." + member;
+      const SafetensorsEntry*& entry = found[own];
+      if (entry == nullptr) entry = files.Find(NameInFile(options, own));
+      if (entry == nullptr) entry = files.Find(NameInFile(options, use));
+    }
+  }
+  return found;
+}
+
+// The shapes that SaveWeights writes, where they are not the parameters' own.
+std::map<std::string, Shape> ShapesInFile(nn::Module& module, const WeightOptions& options) {
+  const std::vector<nn::Parameter*> parameters = module.ParametersAndBuffers();
+  for (const auto& [name, shape] : options.shapes) {
+    if (std::ranges::count(parameters, name, &nn::Parameter::name) > 0) continue;
+    Fail("a shape is given for {:?}, but the module has no such parameter", name);
+  }
+  std::map<std::string, Shape> shapes = options.shapes;
+  shapes.merge(internal::FlatShapes(module));
+  return shapes;
+}
+
+// Regrouping alone might take a Linear's transposed matrix, such as [24,6] for [6,4,6].
+bool Fits(const SafetensorsEntry& entry, const nn::Parameter& parameter,
+          const std::map<std::string, Shape>& shapes) {
+  const auto saved = shapes.find(parameter.name());
+  if (saved != shapes.end() && saved->second.size() == 2 && entry.shape.size() == 2 &&
+      saved->second != entry.shape && parameter.shape() != entry.shape) {
+    return false;
+  }
+  return entry.dtype && IsRegrouping(entry.shape, parameter.shape()) &&
+         (IsFloat(*entry.dtype) ? IsFloat(parameter.dtype()) : entry.dtype == parameter.dtype());
+}
+
 // Returns each parameter's tensor, which is null for an optional one that the files lack.
-std::vector<const SafetensorsEntry*> MatchWeights(const std::vector<nn::Parameter*>& parameters,
+std::vector<const SafetensorsEntry*> MatchWeights(nn::Module& module,
                                                   const SafetensorsFolder& files,
                                                   const WeightOptions& options,
                                                   const std::string& source) {
+  const auto found = FindEntries(module, files, options);
+  const std::map<std::string, Shape> shapes = ShapesInFile(module, options);
   std::vector<const SafetensorsEntry*> entries;
   std::vector<std::string> missing, unused, misshapen;
   std::set<std::string> seen, used;
-  for (const nn::Parameter* parameter : parameters) {
-    const std::string &own = parameter->name(), name = NameInFile(options, own);
-    const SafetensorsEntry* entry = entries.emplace_back(files.Find(name));
+  for (const nn::Parameter* parameter : module.ParametersAndBuffers()) {
+    const std::string& own = parameter->name();
+    const SafetensorsEntry* entry = entries.emplace_back(found.at(own));
+    const std::string name = entry != nullptr ? entry->name : NameInFile(options, own);
     if (!seen.insert(own).second) continue;
     used.insert(name);
     const std::string wanted = fmt::format("{}{}", parameter->dtype(), parameter->shape());
     if (entry == nullptr) {
       if (MatchesAny(options.optional, own)) continue;
       missing.push_back(fmt::format("{} for {}, {}", name, own, wanted));
-    } else if (!entry->dtype || IsFloat(*entry->dtype) != IsFloat(parameter->dtype()) ||
-               (!IsFloat(*entry->dtype) && entry->dtype != parameter->dtype()) ||
-               !IsRegrouping(entry->shape, parameter->shape())) {
+    } else if (!Fits(*entry, *parameter, shapes)) {
       misshapen.push_back(fmt::format("{} is {}{}, but {} is {}", name, entry->dtype_name,
                                       entry->shape, own, wanted));
     }
@@ -104,8 +146,7 @@ std::vector<const SafetensorsEntry*> MatchWeights(const std::vector<nn::Paramete
 // What SaveWeights writes: each parameter once, with its name, dtype and shape in the file.
 struct ExportedWeights {
   ExportedWeights(nn::Module& module, const WeightOptions& options) {
-    std::map<std::string, Shape> shapes = options.shapes;
-    shapes.merge(internal::FlatShapes(module));
+    const std::map<std::string, Shape> shapes = ShapesInFile(module, options);
     std::map<std::string, std::string> owners;
     for (const nn::Parameter* parameter : module.ParametersAndBuffers()) {
       const std::string &own = parameter->name(), name = NameInFile(options, own);
@@ -144,8 +185,7 @@ void LoadWeights(nn::Module& module, const std::string& source, const WeightOpti
   const std::vector<nn::Parameter*> parameters = module.ParametersAndBuffers();
   for (const nn::Parameter* parameter : parameters) parameter->value();  // It throws unless bound.
   const SafetensorsFolder files = OpenWeights(source);
-  const std::vector<const SafetensorsEntry*> entries =
-      MatchWeights(parameters, files, options, source);
+  const std::vector<const SafetensorsEntry*> entries = MatchWeights(module, files, options, source);
   // If there are values to lose, a tensor that may overflow its parameter is tried first.
   const bool has_values = std::ranges::any_of(parameters, &nn::Parameter::filled);
   for (size_t i = 0; has_values && i < parameters.size(); ++i) {

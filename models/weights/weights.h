@@ -27,7 +27,7 @@ struct WeightOptions {
   // it lacks keeps its values, or gets its first ones.
   std::vector<std::string> optional;
 
-  // For saving: shapes in the file, by the parameter's name. Otherwise a Linear's weight is saved
+  // Shapes in the file, by the parameter's name. Otherwise a Linear's weight is saved
   // as a matrix and its bias as a vector, and any other parameter in its own shape.
   std::map<std::string, Shape> shapes;
   // For saving: the dtype of the float parameters, if it is not their own.
@@ -41,6 +41,9 @@ struct WeightOptions {
 // A tensor fits a parameter if one shape is the other with neighbouring dims merged, as [768,768]
 // and [12,64,768] are. Missing, unused and misshapen tensors are all listed in one error, before
 // anything changes.
+//
+// A tied weight is read under any one of its names. If the file has it under several, put the
+// others in `ignored`, since nothing checks that they are equal.
 void LoadWeights(nn::Module& module, const std::string& source, const WeightOptions& options = {});
 
 // Writes the parameters and buffers of `module` to `path`, if that ends in .safetensors, and

@@ -1,6 +1,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <filesystem>
 #include <sstream>
 
 #include "recorded.h"
@@ -69,6 +70,33 @@ TEST_CASE("the encoder gives transformers' logits on any mesh, before and after 
   REQUIRE(ours.names() == theirs.names());
   for (const std::string& name : ours.names())
     CHECK(ours.Get(name).shape == theirs.Get(name).shape);
+}
+
+TEST_CASE("with dropout and rows of many lengths, the encoder learns the same on every mesh") {
+  const Json answer = Recorded("encoders", "tiny");
+  const std::string data = RowsOf(answer), model = ScratchFolder();
+  std::filesystem::copy_file(fmt::format("{}/model.safetensors", kTinyBert),
+                             model + "/model.safetensors");
+  Json config = Json::Load(fmt::format("{}/config.json", kTinyBert));
+  config.Set("hidden_dropout_prob", 0.2).Set("attention_probs_dropout_prob", 0.2);
+  internal::WriteFile(model + "/config.json", config.Dump());
+  const Doubles alone = Logits(model, data, {"--steps=3", "--lr=1e-2"});
+  CHECK(std::abs(alone[0] - answer.Get<Doubles>("after")[0]) > 1e-2);
+  ExpectNear(Logits(model, data, {"--steps=3", "--lr=1e-2", "--mesh=pp=3,fsdp=2,tp=2"}), alone,
+             1e-3);
+}
+
+TEST_CASE("the encoder refuses a folder that it cannot use before the first step") {
+  const std::string data = RowsOf(Recorded("encoders", "tiny")), folder = ScratchFolder();
+  for (const Words& flags : {Words{"--steps=1", "--save", data + "/below"},
+                             Words{"--steps=1", "--save", folder + "/a.safetensors"},
+                             Words{"--steps=1", "--save", folder, "--checkpoint", folder + "/"},
+                             Words{"--checkpoint", folder + "/none"}}) {
+    const CommandResult result =
+        RunExample(flags, {"examples/encoder", "--model", kTinyBert, "--data", data});
+    CHECK(result.status == 1);
+    CHECK_THAT(result.err, !ContainsSubstring("step 1"));
+  }
 }
 
 TEST_CASE("the encoder resumes in processes what threads began") {

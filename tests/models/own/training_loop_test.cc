@@ -176,6 +176,79 @@ TEST_CASE("sparse and dense gradients of one table add up, and can be scaled") {
   SUCCEED();
 }
 
+TEST_CASE(
+    "the loop refuses a parameter in two optimizers, and microbatches that are padded apart") {
+  Launch({}, [](World& world) {
+    const auto model = SmallModel(false), other = SmallModel(false);
+    TrainingRecipe recipe = SmallRecipe("sgd", *model);
+    TrainingLoop loop(world, SmallJob("dp=1"), *model, recipe);
+    model->Initialize();
+    const auto ragged = [](const BatchRows& rows) {
+      return rows.Read<int64_t>({rows.count()}, [](int64_t) { return std::vector<int64_t>{1}; });
+    };
+    ExpectError([&] { loop.Step({ragged, SmallBatches().targets}); }, {"[3,3]", "[2,2]", "pad"});
+    recipe.optimizers = [](const NamedTensors& all) -> Optimizers {
+      return {std::make_shared<Sgd>(all), std::make_shared<AdamW>(NamedTensors{all.back()})};
+    };
+    ExpectError([&] { TrainingLoop(world, SmallJob("dp=1"), *other, recipe); },
+                {"down.bias", "twice"});
+  });
+  SUCCEED();
+}
+
+class OwnTable : public nn::Module {
+ public:
+  nn::Parameter& table = AddParameter("table", {4, 1}, nn::Init::Constant(1));
+
+ private:
+  Tensors Forward(const Tensors& in) override {
+    const DTensor rows = SparseEmbedding(*table, Only(in));
+    return {rows * rows};
+  }
+};
+
+TEST_CASE("a module's own sparse lookup can be sharded and recomputed, marked or not") {
+  const bool marked = GENERATE(true, false);
+  Launch({.ranks = 2, .strict = true}, [&](World& world) {
+    const DeviceMesh mesh({{"fsdp", 2}});
+    OwnTable module;
+    if (marked) module.table.SetSparse();
+    module.Bind(world, mesh);
+    FullyShard(module, "fsdp");
+    module.SetRecompute();
+    module.Initialize();
+    Sum(module(FromVector(world, mesh, {3}, {Shard(0)}, std::vector<int64_t>{3, 0, 3}))).Backward();
+    ExpectNear(module.table.value().grad().ToVector<double>(), {2, 0, 0, 4}, 0);
+  });
+  SUCCEED();
+}
+
+// Sets each weight to the gradient of two steps ago.
+class Delay : public CustomOptimizer {
+ public:
+  explicit Delay(const NamedTensors& parameters)
+      : CustomOptimizer(parameters, {}, {"last", "older"}) {}
+
+ private:
+  void Update(ParameterUpdate& update) override {
+    update.parameter = update.state[1];
+    update.state = {update.grad, update.state[0]};
+  }
+};
+
+TEST_CASE("an optimizer of one's own may move one state into another") {
+  Launch({}, [](World& world) {
+    const DTensor x = Zeros(world, DeviceMesh({{"dp", 1}}), {}, {Replicate()}).RequireGrad();
+    Delay delay({{"x", x}});
+    for (int step = 1; step <= 4; ++step) {
+      x.SetGrad(FullLike(x, step));
+      delay.Step();
+      ExpectEq(x.Item(), std::max(step - 2, 0));
+    }
+  });
+  SUCCEED();
+}
+
 // Moves each weight by the rate, against the sign of its average gradient.
 class Signum : public CustomOptimizer {
  public:

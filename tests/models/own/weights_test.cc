@@ -116,5 +116,23 @@ TEST_CASE("scalars, empty tensors, integer buffers and tied weights go out and i
   CHECK(internal::SafetensorsFile(file).entries().size() == 4);
 }
 
+TEST_CASE("a tied weight loads under either name, and a transposed matrix does not load") {
+  const std::string file = ScratchFolder() / "w.safetensors";
+  Launch({}, [&](World& world) {
+    Oddities tied(0);
+    nn::Linear linear(Shape{4, 6}, Shape{6}, {.bias = false});
+    tied.Bind(world, DeviceMesh({{"dp", 1}}));
+    linear.Bind(world, tied.mesh());
+    WriteOnes(file, {{"second", {3}}});
+    LoadWeights(tied, file, {.optional = {"scale", "none", "count"}});
+    ExpectEq(WeightsOf(tied).back(), 1);
+    WriteOnes(file, {{"weight", {24, 6}}});
+    ExpectError([&] { LoadWeights(linear, file); }, {"F64[24,6]"});
+    LoadWeights(linear, file, {.shapes = {{"weight", {24, 6}}}});
+    ExpectError([&] { SaveWeights(linear, file, {.shapes = {{"wait", {1}}}}); }, {"wait"});
+  });
+  SUCCEED();
+}
+
 }  // namespace
 }  // namespace weft::testing
