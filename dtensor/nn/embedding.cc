@@ -46,7 +46,7 @@ DTensor CountStarts(const DTensor& starts, int64_t ids) try {
   const DTensor places = WholeZeros(starts, {ids + 1}, DType::kI64);
   IndexSelect(WholeZeros(starts, {1}, DType::kI64), 0, Slice(starts, 0, 0, 1));
   IndexSelect(places, 0, Slice(starts, 0, 1) - Slice(starts, 0, 0, -1));
-  return IndexAdd(places, 0, starts, OnesLike(starts));
+  return Bincount(starts, ids + 1);
 } catch (const Error& error) {
   throw Error(
       error.kind(),

@@ -3,6 +3,7 @@
 #include "weft/base/error.h"
 #include "weft/dtensor/op.h"
 #include "weft/dtensor/ops/ops.h"
+#include "weft/dtensor/ops/pointwise.h"
 #include "weft/dtensor/ops/shard_statistics.h"
 #include "weft/kernels/builtin/attention_spans.h"
 
@@ -73,12 +74,9 @@ DTensor QuerySpans(const DTensor& query, const DTensor& key, const AttentionOpti
 }
 
 DTensor MaskWithDimsOf(const DTensor& mask, const Shape& scores) {
-  bool fits = mask.ndim() <= scores.size();
-  for (int i = 1; fits && i <= mask.ndim(); ++i) {
-    fits = mask.size(-i) == 1 || mask.size(-i) == scores[scores.size() - i];
-  }
-  if (!fits)
+  if (!BroadcastsTo(mask.shape(), scores)) {
     Fail("attention: the mask {} does not broadcast to the scores, {}", mask.spec(), scores);
+  }
   DTensor result = mask;
   while (result.ndim() < scores.size()) result = Unsqueeze(result, 0);
   return result;

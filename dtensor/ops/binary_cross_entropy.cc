@@ -11,12 +11,7 @@ namespace {
 constexpr std::string_view kBinaryLossName = "binary_cross_entropy_with_logits";
 
 void CheckLossWeight(std::string_view role, const DTensor& weight, const DTensor& logits) {
-  if (!weight.defined()) return;
-  bool fits = weight.ndim() <= logits.ndim();
-  for (int dim = -1; fits && dim >= -weight.ndim(); --dim) {
-    fits = weight.size(dim) == 1 || weight.size(dim) == logits.size(dim);
-  }
-  if (!fits) {
+  if (weight.defined() && !internal::BroadcastsTo(weight.shape(), logits.shape())) {
     Fail("{}: the {}, {}, does not broadcast to the logits, {}", kBinaryLossName, role,
          weight.spec(), logits.spec());
   }

@@ -174,11 +174,9 @@ DTensor MoveTo(const DTensor& x, DeviceKind device) {
 void Fill(DTensor& target, Scalar value) { ApplyInPlace(FillOp{{value}}, target); }
 
 void CopyInto(DTensor& target, const DTensor& source) {
-  bool fits = source.mesh() == target.mesh() && source.ndim() <= target.ndim();
-  for (int dim = -1; fits && dim >= -source.ndim(); --dim) {
-    fits = source.size(dim) == 1 || source.size(dim) == target.size(dim);
+  if (source.mesh() != target.mesh() || !internal::BroadcastsTo(source.shape(), target.shape())) {
+    Fail("copy: cannot broadcast {} to {}", source.spec(), target.spec());
   }
-  if (!fits) Fail("copy: cannot broadcast {} to {}", source.spec(), target.spec());
   internal::Assign(target, Expand(Cast(source, target.dtype()), target.shape()), "copy");
 }
 

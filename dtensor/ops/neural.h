@@ -115,7 +115,7 @@ struct AttentionOptions {
 // Grouped-query attention, in memory linear in the sequence. The query and the result are
 // [batch, queries, kv_heads, group, dim]; key and value are [batch, keys, kv_heads, dim].
 //
-// If the same axes split the queries and the keys, the ranks along them share the work evenly, and
+// If the same axes split the queries and the keys, the ranks along them share the work, and
 // each fetches the keys that it needs while it computes. A StrictScope allows that traffic.
 DTensor Attention(const DTensor& query, const DTensor& key, const DTensor& value,
                   const AttentionOptions& options = {});

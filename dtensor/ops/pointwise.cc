@@ -56,6 +56,15 @@ DTensor AsTensor(const Operand& operand, DType dtype, const DTensor& beside) {
   return Context::Of(beside).Constant(spec, operand.scalar());
 }
 
+bool BroadcastsTo(const Shape& from, const Shape& to) {
+  const int added = to.size() - from.size();
+  bool fits = added >= 0;
+  for (int dim = 0; fits && dim < from.size(); ++dim) {
+    fits = from[dim] == 1 || from[dim] == to[added + dim];
+  }
+  return fits;
+}
+
 void CheckFits(std::string_view op, Scalar number, DType dtype) {
   const auto value = number.as<double>();
   bool fits = true;

@@ -12,6 +12,9 @@ namespace weft::internal {
 // Returns a rule under which every dim of the inputs' common shape may be split.
 Rule PointwiseRule(Specs in);
 
+// Whether `from` broadcasts to `to`, which does not itself grow.
+bool BroadcastsTo(const Shape& from, const Shape& to);
+
 // PyTorch's result type: a 0-d tensor, and then a number, counts only if it is of a higher kind
 // (bool, integer, float) than the operands before it. Null operands are skipped.
 DType ResultType(std::initializer_list<const Operand*> operands);

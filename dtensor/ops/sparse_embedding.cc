@@ -5,6 +5,7 @@
 #include "weft/dtensor/ops/creation.h"
 #include "weft/dtensor/ops/elementwise.h"
 #include "weft/dtensor/ops/indexing.h"
+#include "weft/dtensor/ops/shard_statistics.h"
 #include "weft/dtensor/reshard.h"
 
 namespace weft {
@@ -33,11 +34,10 @@ internal::GradientRows ShareRows(const Spec& table, const DTensor& ids, const DT
                                  std::optional<int64_t> padding) {
   DTensor all = Cast(internal::Reshard(ids, ids.spec().Replicated()), DType::kI64);
   if (padding) all = Where(Eq(all, *padding + (*padding < 0 ? table.shape()[0] : 0)), -1, all);
-  Placements placements(table.mesh().ndim(), Replicate());
-  int level = 0;
-  for (const int axis : table.AxesOf(1)) placements[axis] = Shard(grad.ndim() - 1, level++);
   const DTensor wide = internal::CastShard(grad, Widened(grad.dtype()));
-  const Tensor values = internal::Reshard(wide, wide.spec().With(placements)).local().Contiguous();
+  const Spec columns =
+      internal::SplitBy(wide.spec().Replicated(), grad.ndim() - 1, table.AxesOf(1));
+  const Tensor values = internal::Reshard(wide, columns).local().Contiguous();
   const int64_t count = ids.shape().product();
   return {all.local().Contiguous().Reshape({count}),
           values.Reshape({count, values.size(values.ndim() - 1)})};

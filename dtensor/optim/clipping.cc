@@ -9,6 +9,7 @@
 #include "weft/base/error.h"
 #include "weft/dtensor/autograd/sparse_gradient.h"
 #include "weft/dtensor/context.h"
+#include "weft/dtensor/optim/optimizer_entry.h"
 #include "weft/dtensor/parallel/gradient_reducer.h"
 #include "weft/dtensor/parallel/parameter_list.h"
 #include "weft/dtensor/reshard.h"
@@ -96,15 +97,6 @@ bool IsCountedEarlier(const DTensor& copy, const NamedTensors& parameters,
   });
 }
 
-// 16-bit gradients are scaled in f32, so that the factor is not rounded.
-Tensor Scaled(const Tensor& grad, const DTensor& scale) {
-  const Tensor wide = grad.Cast(Widened(grad.dtype()));
-  const Tensor scaled = Tensor::Empty(wide.device(), wide.shape(), wide.dtype());
-  wide.device().Run(kernels::Binary{BinaryFn::kMul, wide,
-                                    scale.local().Cast(wide.dtype()).To(wide.device()), scaled});
-  return scaled.Cast(grad.dtype());
-}
-
 }  // namespace
 
 DTensor GradNorm(const NamedTensors& parameters, const ModelMesh& model) {
@@ -165,9 +157,10 @@ void ScaleGrads(const NamedTensors& parameters, const DTensor& scale) {
   internal::ReduceGradients(parameters);
   for (const auto& [name, parameter] : internal::HeldParameters(parameters)) {
     if (internal::GradientRows* rows = internal::SparseGradientOf(parameter)) {
-      rows->values = Scaled(rows->values, scale);
+      rows->values = internal::WideScaled(rows->values, scale);
     } else if (const DTensor grad = parameter.grad(); grad.defined()) {
-      parameter.SetGrad(Context::Of(parameter).Make(grad.spec(), Scaled(grad.local(), scale)));
+      const Tensor scaled = internal::WideScaled(grad.local(), scale).Cast(grad.dtype());
+      parameter.SetGrad(Context::Of(parameter).Make(grad.spec(), scaled));
     }
   }
 }

@@ -34,6 +34,15 @@ const Tensor& AllocatedState(const DTensor& state) {
   return MutableLocal(state);
 }
 
+Tensor WideScaled(const Tensor& grad, const DTensor& scale) {
+  const Tensor wide = grad.Cast(Widened(grad.dtype()));
+  Device& device = wide.device();
+  Tensor scaled = Tensor::Empty(device, wide.shape(), wide.dtype());
+  device.Run(kernels::Binary{kernels::BinaryFn::kMul, wide,
+                             scale.local().Cast(wide.dtype()).To(device), scaled});
+  return scaled;
+}
+
 }  // namespace weft::internal
 
 namespace weft {
@@ -93,15 +102,10 @@ void StoreUpdated(std::vector<DTensor> targets, std::vector<DTensor> values,
   }
 }
 
-// The scale may lie on a larger mesh than the gradient, so it is applied to the shard.
 DTensor WideScaledGrad(const DTensor& parameter, const DTensor& scale) {
   const DTensor grad = internal::CastShard(parameter.grad(), Widened(parameter.dtype()));
   if (!scale.defined()) return grad.Detach();
-  DTensor scaled = Context::Of(grad).Empty(grad.spec());
-  Device& device = scaled.local().device();
-  device.Run(kernels::Binary{kernels::BinaryFn::kMul, grad.local(),
-                             scale.local().Cast(grad.dtype()).To(device), scaled.local()});
-  return scaled;
+  return Context::Of(grad).Make(grad.spec(), internal::WideScaled(grad.local(), scale));
 }
 
 }  // namespace

@@ -7,7 +7,7 @@
 
 #include "weft/dtensor/context.h"
 
-// What Optimizer shares with the classes that derive from it.
+// What Optimizer shares with the classes that derive from it, and with clipping.
 namespace weft::internal {
 
 // One parameter of an optimizer.
@@ -22,6 +22,10 @@ struct OptimizerEntry {
 
 // Gives a state tensor zeros, if it has no storage yet, and returns its shard for writing.
 const Tensor& AllocatedState(const DTensor& state);
+
+// Returns a shard of a gradient times `scale`, in its Widened dtype, so that the factor is not
+// rounded. The scale may lie on a larger mesh than the gradient.
+Tensor WideScaled(const Tensor& grad, const DTensor& scale);
 
 // These return `value`, or throw an error that names `what`.
 double NotNegative(std::string_view what, double value);

@@ -88,7 +88,7 @@ class TrainingLoop::Parts {
         parameters(nn::NamedParameters(model)),
         optimizers(MakeOptimizers(this->recipe, job.options, parameters)),
         pipeline(pipe.Connect({.schedule = job.Schedule(), .loss = this->recipe.loss})) {
-    CheckDisjoint(optimizers);
+    if (optimizers.size() > 1) CheckDisjoint(optimizers);
     for (const std::shared_ptr<Optimizer>& optimizer : optimizers) {
       rates.push_back(WithPeak(job.options.rate, optimizer->rate()));
       if (counter == nullptr && !optimizer->State().empty()) counter = optimizer.get();
