@@ -1,6 +1,7 @@
 #pragma once
 
 #include "weft/kernels/builtin/attention_forward.h"
+#include "weft/kernels/builtin/attention_in_order.h"
 #include "weft/kernels/builtin/attention_library.h"
 #include "weft/kernels/kernel.h"
 
@@ -33,6 +34,7 @@ struct Attention {
   void Portable(Loops& loops) const {
     VisitFloat(tensors.query.dtype(), [&]<typename T>(T) {
       const attention::Problem<T> p(args, tensors, attention::Pass::kForward);
+      if (args.in_order) return attention::LaunchInOrder(loops, p);
       loops.Tiles(p.heads * CeilDiv(p.rows, p.row_tile), p.row_tile * p.keys * p.dim,
                   p.Bytes(false), attention::Forward<T, /*kSplit=*/false>{p});
     });
@@ -45,6 +47,7 @@ struct Attention {
   void RunOnCpu(Cpu& cpu) const;
 
   GpuBody gpu_body() const {
+    if (args.in_order) return GpuBody::kPortable;
     if (attention::HasFewQueries(tensors)) return GpuBody::kCuda;
     return attention::SuitsLibrary(args, tensors) ? GpuBody::kCudnn : GpuBody::kPortable;
   }

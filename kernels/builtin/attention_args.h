@@ -20,6 +20,9 @@ struct AttentionArgs {
   // The number of the first key, if the tensors hold only a part of the keys. Positions and spans
   // count all keys; the bias and `place` count only those of the part.
   int64_t first_key = 0;
+  // Whether a query's result must have the same bits whatever other queries and hidden keys the
+  // call has, and a head's gradients whatever other heads. Each query then adds its keys in order.
+  bool in_order = false;
 };
 
 // A query's position among the keys, and the keys that its document and its row's length leave it.

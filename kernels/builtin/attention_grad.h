@@ -199,7 +199,7 @@ struct AttentionGrad {
   void RunOnCpu(Cpu& cpu) const;
 
   static GpuBody gpu_body() { return GpuBody::kCudnn; }
-  bool fast_on_gpu() const { return attention::SuitsLibrary(args, tensors); }
+  bool fast_on_gpu() const { return !args.in_order && attention::SuitsLibrary(args, tensors); }
   template <typename Loops>
   void RunOnGpu(Loops& loops) const {
     const attention::Gradients gradients = {dout, dquery, dkey, dvalue};

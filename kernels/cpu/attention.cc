@@ -36,7 +36,9 @@ class Head {
         pitch_((CeilDiv(keys_.size(), int64_t{16}) | 1) * 16) {}
 
   void Forward(Scratch& scratch) const {
-    queries_* group_ <= kFewQueries ? ForwardInPlace(scratch) : ForwardPacked(scratch);
+    // The tiles of the packed form add each sum's terms one by one, as `in_order` asks.
+    const bool few = queries_ * group_ <= kFewQueries && !args_.in_order;
+    few ? ForwardInPlace(scratch) : ForwardPacked(scratch);
   }
 
   void Backward(const Tensor& dout, const Tensor& dquery, const Tensor& dkey, const Tensor& dvalue,

@@ -127,18 +127,20 @@ Input Bias(Rig& rig, const Case& c, DType dtype) {
   return rig.Make(c.bias, dtype, values);
 }
 
-void Check(Rig& rig, const Case& c, DType dtype, bool for_library = false) {
+void CheckOneWay(Rig& rig, const Case& c, DType dtype, bool for_library, bool in_order) {
+  CAPTURE(in_order);
   const Shape rows = {c.batch, c.queries, c.heads, c.group};
   const Shape shape = rows.Then({c.dim});
   CAPTURE(shape, c.keys, c.causal, c.first_query, c.dropout, c.window, c.positions, c.lengths,
           c.documents, c.bias);
-  const kernels::AttentionArgs args = {.scale = 1 / std::sqrt(c.dim),
-                                       .causal = c.causal,
-                                       .first_query = c.first_query,
-                                       .window = c.window,
-                                       .dropout = c.dropout,
-                                       .place = {99, 5, ContiguousStrides(rows.Then({c.keys}))},
-                                       .only_lengths = c.positions.empty() && c.documents.empty()};
+  kernels::AttentionArgs args = {.scale = 1 / std::sqrt(c.dim),
+                                 .causal = c.causal,
+                                 .first_query = c.first_query,
+                                 .window = c.window,
+                                 .dropout = c.dropout,
+                                 .place = {99, 5, ContiguousStrides(rows.Then({c.keys}))},
+                                 .only_lengths = c.positions.empty() && c.documents.empty()};
+  args.in_order = in_order;
   const Input q =
       for_library
           ? rig.Random(shape, dtype)
@@ -183,6 +185,14 @@ void Check(Rig& rig, const Case& c, DType dtype, bool for_library = false) {
     pairs += c.Sees(0, i / c.keys, i % c.keys) ? 1 : 0;
   CHECK(kernels::Attention{args, tensors}.cost().flops ==
         4 * pairs * c.batch * c.heads * c.group * c.dim);
+}
+
+// The emulator runs a block of threads for each query of the form that adds keys in order, so only
+// the smaller cases take that form too.
+void Check(Rig& rig, const Case& c, DType dtype, bool for_library = false) {
+  CheckOneWay(rig, c, dtype, for_library, /*in_order=*/false);
+  if (for_library || c.batch * c.queries * c.heads * c.group > 200) return;
+  CheckOneWay(rig, c, dtype, for_library, /*in_order=*/true);
 }
 
 // Every kind of mask, on 72 queries with heads of 8.
