@@ -26,8 +26,8 @@ class Backend {
   virtual void VerifyCollectives() = 0;
 
   // The World must not outlive this back end. `tracer` may be null.
-  World MakeWorld(DeviceKind default_device, uint64_t seed, Tracer* tracer) {
-    return {*this, default_device, seed, tracer};
+  World MakeWorld(DeviceKind default_device, uint64_t seed, bool exact, Tracer* tracer) {
+    return {*this, default_device, seed, exact, tracer};
   }
 };
 

@@ -152,7 +152,7 @@ Trace DryRun(const DryRunOptions& options, const std::function<void(World&)>& pr
     try {
       DryBackend dry(tracer.rank(), options.ranks, channel);
       internal::TracingBackend backend(dry, tracer);
-      World world = backend.MakeWorld(options.device, options.seed, &tracer);
+      World world = backend.MakeWorld(options.device, options.seed, options.exact, &tracer);
       program(world);
       channel.Leave(tracer.rank(), nullptr);
     } catch (...) {

@@ -18,6 +18,7 @@ struct DryRunOptions {
   // The kind that specs name. No real device is used.
   DeviceKind device = DeviceKind::kCpu;
   uint64_t seed = 0;
+  bool exact = false;
 };
 
 // Runs a program written for Launch with shapes and no values, and returns what the traced ranks

@@ -25,6 +25,8 @@ struct LaunchOptions {
   // Thread ranks keep to NCCL's rules, so that a program that would hang on GPUs fails here.
   bool strict = false;
   bool allow_tf32 = false;
+  // Exact mode: every mesh computes the same bits, at several times the cost. See docs/exact.md.
+  bool exact = false;
   // If set, receives what the ranks did. Between processes, rank 0's receives all of them.
   Trace* trace = nullptr;
   // A cudaStream_t of the caller's on which the rank computes, so for one rank in each process.

@@ -42,7 +42,7 @@ void RankDevices::Synchronize() {
 void RunRank(Backend& backend, RankDevices& devices, const LaunchOptions& options,
              const std::function<void(World&)>& program) {
   const auto run = [&](Backend& through, Tracer* tracer) {
-    World world = through.MakeWorld(options.device, options.seed, tracer);
+    World world = through.MakeWorld(options.device, options.seed, options.exact, tracer);
     program(world);
     devices.Synchronize();
   };

@@ -47,10 +47,12 @@ struct World::State {
   Communicator* all = nullptr;
 };
 
-World::World(internal::Backend& backend, DeviceKind default_device, uint64_t seed, Tracer* tracer)
+World::World(internal::Backend& backend, DeviceKind default_device, uint64_t seed, bool exact,
+             Tracer* tracer)
     : rank_(backend.rank()),
       size_(backend.size()),
       seed_(seed),
+      exact_(exact),
       default_device_(default_device),
       tracer_(tracer),
       state_(new State{backend}) {}

@@ -33,6 +33,8 @@ class World {
   int rank() const { return rank_; }
   int size() const { return size_; }
   uint64_t seed() const { return seed_; }
+  // Whether the launch asked for the same bits on every mesh.
+  bool exact() const { return exact_; }
   Tracer* tracer() const { return tracer_; }
 
   // Tensors are made on this kind of device unless another is asked for.
@@ -65,10 +67,12 @@ class World {
   friend class internal::Backend;
   struct State;
 
-  World(internal::Backend& backend, DeviceKind default_device, uint64_t seed, Tracer* tracer);
+  World(internal::Backend& backend, DeviceKind default_device, uint64_t seed, bool exact,
+        Tracer* tracer);
 
   int rank_, size_;
   uint64_t seed_;
+  bool exact_;
   DeviceKind default_device_;
   Tracer* tracer_;
   std::unique_ptr<State> state_;

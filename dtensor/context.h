@@ -17,6 +17,10 @@ namespace weft::internal {
 
 class MeanDivisors;
 class SavedTensor;
+namespace exact {
+class GradientBins;
+struct RowSplit;
+}  // namespace exact
 
 // Converts between a DTensor and the pointer to its state.
 struct TensorHandles {
@@ -59,6 +63,7 @@ class Context {
   static Context& Of(const DTensor& tensor) { return *StateOf(tensor).context; }
 
   World& world() const { return world_; }
+  bool is_exact() const { return world_.exact(); }
   // The world's, or one that is in no mesh under a SpecsOnlyScope.
   int rank() const { return rank_; }
   Device& device(DeviceKind kind) {
@@ -109,6 +114,9 @@ class Context {
   PlanObserver* observer = nullptr;
   Captures* captures = nullptr;           // Set during Recompute's first call.
   MeanDivisors* mean_divisors = nullptr;  // Set while a microbatch's loss is computed.
+  // In exact mode, these are set while a batch runs in microbatches.
+  const exact::RowSplit* row_split = nullptr;
+  exact::GradientBins* gradient_bins = nullptr;
   std::shared_ptr<NameClaim::Registry> names = std::make_shared<NameClaim::Registry>();
 
  private:

@@ -9,6 +9,7 @@
 #include "weft/dtensor/autograd/op_node.h"
 #include "weft/dtensor/autograd/rerun.h"
 #include "weft/dtensor/context.h"
+#include "weft/dtensor/exact/layouts.h"
 #include "weft/dtensor/op.h"
 #include "weft/dtensor/reshard.h"
 #include "weft/kernels/trace.h"
@@ -62,7 +63,8 @@ class CachedOp : public PlanCache::Entry {
     const DeviceMesh& mesh = given[0].mesh();
     on_mesh = mesh.Contains(context.rank());
     widens = plan.sums_in_f16 && RunsInF32(*op.type, key.get(), plan.inputs);
-    direct = on_mesh && !plan.decompose && !widens && plan.inputs == given;
+    exact = context.is_exact() && std::ranges::any_of(given, IsFloat, &Spec::dtype);
+    direct = on_mesh && !plan.decompose && !widens && !exact && plan.inputs == given;
     tracer = context.world().tracer();
     layout.input_specs = plan.inputs;
     layout.output_specs = plan.outputs;
@@ -83,6 +85,7 @@ class CachedOp : public PlanCache::Entry {
   Tracer* tracer = nullptr;
   bool on_mesh = false;
   bool widens = false;  // It runs in f32, and its sums are reduced before they become f16.
+  bool exact = false;   // It is an op on floats in exact mode.
   bool direct = false;  // Run takes the inputs as they are.
 };
 
@@ -246,11 +249,42 @@ DTensors RunAsPlanned(const Call& call, const DTensors& inputs) {
   return outputs;
 }
 
+// Runs the op's exact form, or else its ordinary one on inputs in which no sum is split. The inputs
+// have the plan's layouts with nothing left pending, and so will the outputs.
+DTensors RunExactly(const Call& call, const DTensors& inputs) {
+  const ScopedValue<bool> no_grad(call.context.grad_enabled, false);
+  const OpPlan& plan = call.cached.plan;
+  std::vector<Spec> specs;
+  for (const Spec& spec : plan.outputs) specs.push_back(exact::Finished(call.context, spec));
+  DTensors outputs;
+  if (call.op.type->exact != nullptr) outputs = call.op.type->exact(call.op.op, inputs, specs);
+  if (outputs.empty()) {
+    DTensors whole = exact::Unfolded(plan, call.op.type->linewise, inputs);
+    std::vector<const DTensor*> pointers;
+    for (const DTensor& input : whole) pointers.push_back(&input);
+    const Call inner = Prepare(call.op, InputList(pointers));
+    const auto keep_alive = inner.cached.shared_from_this();
+    const OpPlan& used = inner.cached.plan;
+    for (size_t i = 0; i < whole.size(); ++i) whole[i] = Reshard(whole[i], used.inputs[i]);
+    outputs = RunAsPlanned(inner, whole);
+    if (used.folding == OpPlan::Folding::kPicks && IsFloat(outputs[0].dtype())) {
+      outputs[0] = exact::FinishPick(outputs[0], used.folded_axes);
+    }
+    if (plan.folding != OpPlan::Folding::kComputes) return outputs;
+  }
+  if (outputs.size() != specs.size()) {
+    Fail("{}: Exact gave {} outputs, not {}", call.name(), outputs.size(), specs.size());
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = outputs[i].Redistribute(specs[i]);
+  return outputs;
+}
+
 // Whether SelectiveRecompute gives up the results. This depends on global facts alone, because
 // reading an input again may take traffic.
 bool IsWorthRerunning(const Call& call) {
   const OpPlan& plan = call.cached.plan;
   if (call.op.type->costly || plan.decompose || call.cached.widens) return false;
+  if (call.cached.exact && plan.folding != OpPlan::Folding::kNone) return false;
   const auto larger = [&](const Spec& input) {
     return input.shape().product() > plan.outputs[0].shape().product();
   };
@@ -264,7 +298,8 @@ void RerunOpInBackward(const Call& call, const DTensors& inputs, const DTensors&
   OpRef ref = call.op;
   ref.op = op.get();
   RerunInBackward(inputs, outputs, [&context = call.context, cached, op, ref](const DTensors& in) {
-    return RunAsPlanned({context, ref, *cached, /*records=*/false}, in);
+    const Call again = {context, ref, *cached, /*records=*/false};
+    return cached->exact ? RunExactly(again, in) : RunAsPlanned(again, in);
   });
 }
 
@@ -282,11 +317,11 @@ DTensors RunInGeneral(const Call& call, InputList given) {
     // In x * x, one reshard serves both.
     const bool repeats = i > 0 && &StateOf(*given[i]) == &StateOf(*given[i - 1]) &&
                          plan.inputs[i] == plan.inputs[i - 1];
-    inputs.push_back(repeats ? inputs.back()
-                             : ReshardForOp(*given[i], plan.inputs[i], call.name()));
+    inputs.push_back(repeats             ? inputs.back()
+                     : call.cached.exact ? exact::InputFor(call.name(), *given[i], plan.inputs[i])
+                                         : ReshardForOp(*given[i], plan.inputs[i], call.name()));
   }
-
-  DTensors outputs = RunAsPlanned(call, inputs);
+  DTensors outputs = call.cached.exact ? RunExactly(call, inputs) : RunAsPlanned(call, inputs);
   if (!call.records) return outputs;
   if (call.context.selective && IsWorthRerunning(call)) RerunOpInBackward(call, inputs, outputs);
   RecordOp(call.op, inputs, outputs);

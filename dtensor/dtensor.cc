@@ -6,6 +6,7 @@
 #include "weft/dtensor/autograd/node.h"
 #include "weft/dtensor/autograd/sparse_gradient.h"
 #include "weft/dtensor/context.h"
+#include "weft/dtensor/exact/gradients.h"
 #include "weft/dtensor/reshard.h"
 
 namespace weft {
@@ -125,6 +126,7 @@ DTensor DTensor::Redistribute(const Spec& to) const {
         [source = spec()](const std::vector<bool>&, std::span<const DTensor> grads) {
           return std::vector{grads[0].Redistribute(GradSpecBefore(source, grads[0].spec()))};
         });
+    internal::exact::NoteOrigin(result, *this);
   }
   return result;
 }

@@ -2,6 +2,7 @@
 
 #include "weft/base/error.h"
 #include "weft/dtensor/autograd/node.h"
+#include "weft/dtensor/exact/layouts.h"
 #include "weft/dtensor/reshard.h"
 #include "weft/kernels/builtin/binary.h"
 
@@ -79,6 +80,7 @@ DTensor DTensor::FromLocal(const DTensor& local, const DeviceMesh& mesh, const S
     Fail("from_local: {} is not on a mesh of one rank, as ToLocal gives", local.spec());
   }
   const Spec spec(mesh, shape, placements, local.dtype(), local.spec().device());
+  internal::exact::RefuseOwnSum(Context::Of(local), spec, "from_local");
   const bool records = internal::NeedsRecording({&local, 1});
   if (records) internal::CheckDifferentiable(spec, "from_local");
   DTensor result = internal::Joined(Context::Of(local), local.Detach().local(), spec, "from_local");
@@ -107,6 +109,7 @@ DTensor DTensor::ToLocal(const Placements& grad_placements) const {
   DTensor result = internal::Alone(*this);
   if (internal::NeedsRecording({this, 1})) {
     internal::CheckDifferentiable(spec(), "to_local");
+    internal::exact::RefuseOwnSum(Context::Of(*this), layout, "to_local");
     internal::Record(
         "to_local", {this, 1}, {&result, 1},
         [spec = spec(), layout](const std::vector<bool>&, std::span<const DTensor> grads) {

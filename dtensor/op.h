@@ -13,6 +13,8 @@
 //   DTensors Grad(const GradCall& call) const;     // in other ops; one for each input
 //   Saves saves() const;                           // what Grad reads; by default, the inputs
 //   static constexpr bool kCostly = true;          // SelectiveRecompute keeps its results
+//   static constexpr bool kLinewise = true;        // these two are for exact mode, which an op
+//   DTensors Exact(Inputs in, Specs out) const;    // supports without them; see docs/exact.md
 //
 // Fields are compared with == and hashed with Abseil to find a cached plan. An Error thrown by
 // MakeRule gains the op's name and the inputs' specs.
@@ -143,12 +145,14 @@ struct OpType {
   void (*run)(const void* op, const Shards& shards);
   Tensor (*view)(const void* op, const Shards& shards);
   DTensors (*decompose)(const void* op, Inputs in, Specs out);
+  DTensors (*exact)(const void* op, Inputs in, Specs out);
   DTensors (*grad)(const void* op, const GradCall& call);
   Saves (*saves)(const void* op);
   // This many leading inputs may stay in f16 when the output is f32, because Run widens them
   // itself.
   int narrow_inputs;
   bool costly;
+  bool linewise;
 };
 
 template <typename Op>
@@ -178,6 +182,9 @@ constexpr OpType MakeOpType() {
   if constexpr (requires { &Op::Decompose; }) {
     type.decompose = [](Erased op, Inputs in, Specs out) { return Typed(op)->Decompose(in, out); };
   }
+  if constexpr (requires { &Op::Exact; }) {
+    type.exact = [](Erased op, Inputs in, Specs out) { return Typed(op)->Exact(in, out); };
+  }
   if constexpr (requires { &Op::Grad; }) {
     type.grad = [](Erased op, const GradCall& call) { return Typed(op)->Grad(call); };
   }
@@ -190,6 +197,7 @@ constexpr OpType MakeOpType() {
   };
   if constexpr (requires { Op::kNarrowInputs; }) type.narrow_inputs = Op::kNarrowInputs;
   if constexpr (requires { Op::kCostly; }) type.costly = Op::kCostly;
+  if constexpr (requires { Op::kLinewise; }) type.linewise = Op::kLinewise;
   return type;
 }
 

@@ -4,6 +4,8 @@
 
 #include "weft/base/error.h"
 #include "weft/dtensor/autograd/node.h"
+#include "weft/dtensor/exact/gradients.h"
+#include "weft/dtensor/exact/layouts.h"
 #include "weft/dtensor/routed_step.h"
 #include "weft/kernels/builtin/copy.h"
 #include "weft/kernels/trace.h"
@@ -101,8 +103,10 @@ class ReshardPlan : public PlanCache::Entry {
 
 }  // namespace
 
-DTensor Reshard(const DTensor& tensor, const Spec& to, std::string_view op) {
-  Context& context = Context::Of(tensor);
+DTensor Reshard(const DTensor& given, const Spec& to, std::string_view op) {
+  Context& context = Context::Of(given);
+  const DTensor prepared = context.is_exact() ? exact::PrepareReshard(given, to, op) : DTensor();
+  const DTensor& tensor = prepared.defined() ? prepared : given;
   if (tensor.spec() == to) return tensor.Detach();
   const auto plan = ReshardPlan::Get(context, tensor.spec(), to);
   Tensor shard = plan->Run(plan->Begin(tensor, op));
@@ -128,6 +132,7 @@ DTensor ReshardForOp(const DTensor& tensor, const Spec& to, std::string_view op)
            [](const std::vector<bool>&, std::span<const DTensor> grads) {
              return std::vector{grads[0]};
            });
+    exact::NoteOrigin(result, tensor);
   }
   return result;
 }

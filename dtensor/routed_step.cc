@@ -162,9 +162,12 @@ Tensor RoutedStep::Spread(const Tensor& source) const {
   }
   Device& device = source.device();
   const Shape& shape = route_.target->shape;
-  if (!contributes) return Tensor::Full(device, {}, 0, source.dtype()).Expand(shape);
+  // Adding 0 would turn -0 into 0, which exact mode must not let depend on the mesh.
+  const bool keeps_sign = context_.is_exact() && IsLinear(op) && IsFloat(source.dtype());
+  const Scalar nothing = keeps_sign ? Scalar(-0.0) : Identity(op, source.dtype());
+  if (!contributes) return Tensor::Full(device, {}, nothing, source.dtype()).Expand(shape);
   if (route_.source == route_.target && weight == 1) return source;
-  Tensor target = Tensor::Full(device, shape, Identity(op, source.dtype()), source.dtype());
+  Tensor target = Tensor::Full(device, shape, nothing, source.dtype());
   CopyKept(source, target);
   if (weight > 1)
     device.Run(kernels::BinaryScalar{kernels::BinaryFn::kMul, target, weight, false, target});

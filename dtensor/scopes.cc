@@ -12,7 +12,7 @@ NoGradScope::NoGradScope(World& world) : setting_(Context::Of(world).grad_enable
 StrictScope::StrictScope(World& world, bool strict) : setting_(Context::Of(world).strict, strict) {}
 
 ReduceDTypeScope::ReduceDTypeScope(World& world, DType dtype)
-    : setting_(internal::Context::Of(world).narrow_sums, dtype == DType::kBF16) {
+    : setting_(internal::Context::Of(world).narrow_sums, dtype == DType::kBF16 && !world.exact()) {
   if (dtype != DType::kF32 && dtype != DType::kBF16) {
     Fail("sums travel as f32 or bf16, not as {}", dtype);
   }

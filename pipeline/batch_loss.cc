@@ -6,6 +6,7 @@
 #include "weft/base/error.h"
 #include "weft/dtensor/ops/creation.h"
 #include "weft/dtensor/ops/elementwise.h"
+#include "weft/dtensor/ops/shape_ops.h"
 #include "weft/dtensor/scopes.h"
 
 namespace weft::internal {
@@ -43,6 +44,13 @@ std::vector<Values> LabelSources(std::span<const Microbatch> microbatches, int s
   return sources;
 }
 
+// `sum` + `term`, which are f32 or f64, in the wider of the two. `sum` may be undefined.
+DTensor AddLoss(const DTensor& sum, const DTensor& term) {
+  if (!sum.defined()) return term;
+  const DType wide = sum.dtype() == DType::kF64 ? DType::kF64 : term.dtype();
+  return Cast(sum, wide) + Cast(term, wide);
+}
+
 }  // namespace
 
 BatchLoss::BatchLoss(const StageList& stages, StageMetadataChannel& channel,
@@ -65,7 +73,8 @@ BatchLoss::BatchLoss(const StageList& stages, StageMetadataChannel& channel,
       Fail("pipeline: stage {} was given {} microbatches, but the last one {}", stage,
            microbatches.size(), shares_.size());
     }
-    if (shares_.size() > 1 && weights.weighed_by_rows) {
+    // Exact mode counts the labels in one way, however many microbatches there are.
+    if ((shares_.size() > 1 || stages.world().exact()) && weights.weighed_by_rows) {
       means_.try_emplace(stage, LabelSources(microbatches, stage, stage == last), shares_);
     }
   }
@@ -86,18 +95,37 @@ void BatchLoss::Add(int stage, int microbatch, const DTensor& loss) {
   // Uneven microbatches may leave their means Partial in different ways.
   const StrictScope lenient(stages_.world(), false);
   const DTensor part = Cast(loss.Detach(), Widened(loss.dtype())) * shares_[microbatch];
-  sums_[stage] = AddLoss(sums_[stage], part);
+  if (!stages_.world().exact()) {
+    sums_[stage] = AddLoss(sums_[stage], part);
+    return;
+  }
+  const Spec whole = part.spec().Replicated().WithShape({});
+  exact_sums_.try_emplace(stage, Context::Of(part), whole).first->second.Add(Reshape(part, {}));
 }
 
-std::map<int, DTensor> BatchLoss::Finish() {
+std::map<int, Values> BatchLoss::Finish() {
   for (const auto& [stage, means] : means_) means.Check();
-  return std::move(sums_);
+  std::map<int, Values> parts(sums_.begin(), sums_.end());
+  for (auto& [stage, sum] : exact_sums_) {
+    sum.Finish(sum.words()[0].placements());
+    for (size_t i = 0; i < sum.words().size(); ++i)
+      parts[stage].Add(std::to_string(i), sum.words()[i]);
+  }
+  return parts;
 }
 
-DTensor AddLoss(const DTensor& sum, const DTensor& term) {
-  if (!sum.defined()) return term;
-  const DType wide = sum.dtype() == DType::kF64 ? DType::kF64 : term.dtype();
-  return Cast(sum, wide) + Cast(term, wide);
+DTensor TotalLoss(const std::vector<Values>& parts) {
+  if (parts.empty() || parts[0].entries().size() == 1) {
+    DTensor total;
+    for (const Values& part : parts) total = AddLoss(total, part.tensor());
+    return total;
+  }
+  const auto binned = [](const Values& part) {
+    return exact::BinnedSum({part["0"], part["1"], part["2"]});
+  };
+  exact::BinnedSum total = binned(parts[0]);
+  for (const Values& part : std::span(parts).subspan(1)) total.Merge(binned(part));
+  return total.Value();
 }
 
 }  // namespace weft::internal

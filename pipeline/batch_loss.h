@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "weft/dtensor/exact/binned_sum.h"
 #include "weft/pipeline/batch_means.h"
 #include "weft/pipeline/microbatch.h"
 #include "weft/pipeline/stage_metadata_channel.h"
@@ -26,16 +27,18 @@ class BatchLoss {
   // Throws unless `loss` is one float on the stage's mesh.
   void Add(int stage, int microbatch, const DTensor& loss);
   // The weighted sums of this rank's stages, by stage. Collective over their meshes.
-  std::map<int, DTensor> Finish();
+  std::map<int, Values> Finish();
 
  private:
   const StageList& stages_;
   std::vector<double> shares_;
-  std::map<int, BatchMeans> means_;  // By stage.
-  std::map<int, DTensor> sums_;      // By stage.
+  std::map<int, BatchMeans> means_;             // By stage.
+  std::map<int, DTensor> sums_;                 // By stage.
+  std::map<int, exact::BinnedSum> exact_sums_;  // In exact mode, these take their place.
 };
 
-// `sum` + `term`, which are f32 or f64, in the wider of the two. `sum` may be undefined.
-DTensor AddLoss(const DTensor& sum, const DTensor& term);
+// Adds up what BatchLoss::Finish gave on all stages, once it is on one mesh. It is undefined if
+// there are no parts.
+DTensor TotalLoss(const std::vector<Values>& parts);
 
 }  // namespace weft::internal

@@ -5,6 +5,7 @@
 
 #include "weft/base/error.h"
 #include "weft/dtensor/context.h"
+#include "weft/dtensor/exact/binned_sum.h"
 #include "weft/dtensor/ops/creation.h"
 #include "weft/dtensor/ops/elementwise.h"
 #include "weft/dtensor/ops/reductions.h"
@@ -19,6 +20,13 @@ namespace {
 DTensor AddCounts(const std::vector<DTensor>& labels, const LabelCount& count) {
   const StrictScope lenient(labels[0].world(), false);
   DTensor total = count(labels[0]);
+  if (total.world().exact()) {
+    exact::BinnedSum sum(Context::Of(total), total.spec().Replicated());
+    sum.Add(total);
+    for (const DTensor& more : std::span(labels).subspan(1)) sum.Add(count(more));
+    sum.Finish(total.spec().Replicated().placements());
+    return sum.Value();
+  }
   for (const DTensor& more : std::span(labels).subspan(1)) total = total + count(more);
   return Settled(total);
 }
@@ -77,12 +85,12 @@ DTensor BatchMeans::Divisor(const DTensor& labels, const LabelCount& count) {
   if (!picked_rows_.empty() && labels.shape().product() <= picked_rows_.back() &&
       FindSource(labels) == nullptr) {
     picked_rows_.pop_back();
-    return Settled(count(labels));
+    return AddCounts({labels}, count);
   }
   if (next_ == means_.size()) means_.push_back(FindLabels(labels, count));
   Mean& mean = means_[next_++];
   DTensor divisor =
-      mean.total.defined() ? mean.total * shares_[microbatch_] : Settled(count(labels));
+      mean.total.defined() ? mean.total * shares_[microbatch_] : AddCounts({labels}, count);
   mean.parts.push_back({microbatch_, labels, divisor});
   return divisor;
 }

@@ -9,6 +9,7 @@
 #include "weft/dtensor/autograd/backward_pass.h"
 #include "weft/dtensor/autograd/node.h"
 #include "weft/dtensor/context.h"
+#include "weft/dtensor/exact/axes.h"
 #include "weft/dtensor/ops/creation.h"
 #include "weft/dtensor/reshard.h"
 #include "weft/kernels/trace.h"
@@ -76,6 +77,7 @@ class Executor {
   // What a stage keeps of one microbatch from its F until its B or W.
   struct Activation {
     Signature inputs_as_sent;
+    int64_t rows = 0;
     Values leaves;                                   // Of the inputs that need a gradient.
     Values roots;                                    // What it sent on.
     std::vector<std::pair<DTensor, double>> losses;  // Each with its share of the batch's.
@@ -127,7 +129,8 @@ class Executor {
                   run_.microbatches[microbatch].inputs};
     }
     StageMetadata& metadata = received.metadata;
-    Activation kept{.inputs_as_sent = std::move(metadata.values)};
+    Activation kept{.inputs_as_sent = std::move(metadata.values), .rows = metadata.rows};
+    const exact::MicrobatchScope rows(context_, kept.rows);
     for (const ValueSpec& sent : kept.inputs_as_sent) {
       if (sent.requires_grad) kept.leaves.Add(sent.name, GatherGradOf(received.values[sent.name]));
     }
@@ -166,6 +169,7 @@ class Executor {
     const auto& [stage, pass, microbatch, paired] = action;
     const auto found = activations_.find({stage, microbatch});
     Activation& kept = found->second;
+    const exact::MicrobatchScope rows(context_, kept.rows);
     if (pass != Pass::kWeightGrad) BeginBackward(kept, std::move(grads));
     if (pass == Pass::kInputGrad) {
       std::vector<DTensor> leaves;

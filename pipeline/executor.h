@@ -27,8 +27,8 @@ struct ScheduleRun {
 };
 
 struct RunResult {
-  // The parts of the loss that this rank's stages computed, by stage.
-  std::map<int, DTensor> losses;
+  // The parts of the loss that this rank's stages computed, by stage. See TotalLoss.
+  std::map<int, Values> losses;
   // There is one for each microbatch. They are empty outside the last stage.
   std::vector<Values> outputs;
 };

@@ -103,19 +103,25 @@ const nn::Module* FindCut(const nn::Module& model, const std::string& path) {
   return nullptr;
 }
 
-// Makes the balance loss of the stage's experts, if they have one, a loss of the stage's own.
-void AddBalanceLoss(nn::Module& layers, Stage& stage) {
-  constexpr std::string_view kName = "balance_loss";
-  const auto has_loss = [](const nn::MixtureOfExperts* layer) {
-    return layer->balance_weight() > 0;
-  };
-  if (std::ranges::none_of(nn::MixtureOfExperts::FindAll(layers), has_loss)) return;
-  stage.losses.emplace_back(kName);
-  stage.forward = [&layers, kName, forward = std::move(stage.forward)](const Values& inputs) {
+// Makes the balance loss of the experts in `layers` a loss of the stage's own.
+void AddLossOf(nn::Module& layers, const std::string& name, Stage& stage) {
+  stage.losses.push_back(name);
+  stage.forward = [&layers, name, forward = std::move(stage.forward)](const Values& inputs) {
     nn::TakeBalanceLoss(layers);  // Calls from outside the pipeline are no part of its loss.
     Values outputs = forward(inputs);
-    return outputs.Add(kName, nn::TakeBalanceLoss(layers));
+    return outputs.Add(name, nn::TakeBalanceLoss(layers));
   };
+}
+
+// In exact mode each layer has a loss of its own, so that the stages do not regroup their sum.
+void AddBalanceLoss(nn::Module& layers, Stage& stage) {
+  std::vector<nn::MixtureOfExperts*> routed = nn::MixtureOfExperts::FindAll(layers);
+  std::erase_if(routed,
+                [](const nn::MixtureOfExperts* layer) { return layer->balance_weight() == 0; });
+  if (routed.empty()) return;
+  if (!layers.world().exact()) return AddLossOf(layers, "balance_loss", stage);
+  for (size_t i = 0; i < routed.size(); ++i)
+    AddLossOf(*routed[i], fmt::format("balance_loss.{}", i), stage);
 }
 
 }  // namespace

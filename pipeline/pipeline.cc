@@ -6,6 +6,7 @@
 
 #include "weft/base/error.h"
 #include "weft/dtensor/context.h"
+#include "weft/dtensor/exact/gradients.h"
 #include "weft/dtensor/parallel/gradient_reducer.h"
 #include "weft/dtensor/reshard.h"
 #include "weft/pipeline/batch_loss.h"
@@ -67,6 +68,9 @@ class Pipeline::State {
     }
     Begin();
     if (backward) tied_.Reopen();
+    std::optional<internal::exact::GradientBins> bins;
+    if (backward && stages_.world().exact())
+      bins.emplace(internal::Context::Of(stages_.world()), OwnParameters());
     for (const int stage : stages_.own()) {
       if (stages_[stage].prepare) stages_[stage].prepare();
     }
@@ -83,25 +87,30 @@ class Pipeline::State {
                 {lowered.schedule, lowered.program, microbatches,
                  goal == Goal::kOutputs ? nullptr : &options_.loss, reduces, overlap});
     if (overlapped) overlapped->Finish();
+    if (bins) {
+      bins->Finish();
+      tied_.Merge(*bins);
+      bins->Deliver();
+    }
     if (reduces) {
       for (const int stage : stages_.own()) {
         if (stages_[stage].finish_backward) stages_[stage].finish_backward();
       }
       for (const int stage : stages_.own()) internal::ReduceGradients(stages_[stage].parameters);
-      tied_.Sum();
+      if (!bins) tied_.Sum();
     }
     busy_ = false;
     return result;
   }
 
   DTensor Loss(std::span<const Microbatch> microbatches, Goal goal) {
-    const std::map<int, DTensor> parts = Run(microbatches, goal).losses;
-    DTensor loss;
+    std::map<int, Values> own = Run(microbatches, goal).losses;
+    std::vector<Values> parts;
     for (const int stage : stages_.with_loss()) {
-      const Values part = Broadcast(stage, parts.contains(stage) ? parts.at(stage) : Values());
-      if (!part.empty()) loss = internal::AddLoss(loss, part.tensor());
+      if (Values part = Broadcast(stage, own[stage]); !part.empty())
+        parts.push_back(std::move(part));
     }
-    return loss;
+    return internal::TotalLoss(parts);
   }
 
   std::optional<Values> Advance(const Microbatch* entering) {
@@ -169,6 +178,14 @@ class Pipeline::State {
     if (std::exchange(busy_, true)) {
       Fail("pipeline: an earlier call has failed or is still running, so it cannot be used");
     }
+  }
+
+  NamedTensors OwnParameters() const {
+    NamedTensors all;
+    for (const int stage : stages_.own()) {
+      all.insert(all.end(), stages_[stage].parameters.begin(), stages_[stage].parameters.end());
+    }
+    return all;
   }
 
   const Lowered& LoweredFor(int microbatches, bool backward) {

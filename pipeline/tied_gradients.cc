@@ -100,20 +100,19 @@ void TiedGradients::Reopen() {
   }
 }
 
-Signature TiedGradients::GradientsOf(int stage) const {
+Signature TiedGradients::PartsOf(int stage, const PartOf& part_of,
+                                 std::optional<DType> dtype) const {
   Signature gradients;
   for (const auto& [name, parameter] : own_[stage]) {
     if (!holders_.contains(name)) continue;
-    gradients.push_back({name, GradSpec(parameter.spec()), parameter.grad().defined()});
+    gradients.push_back({name, GradSpec(parameter.spec()).With(dtype.value_or(parameter.dtype())),
+                         part_of(parameter).defined()});
   }
   return gradients;
 }
 
-// Every copy receives every other's gradient and adds them in the stages' order, so that all get
-// the same bits.
-void TiedGradients::Sum() {
-  const NoGradScope no_grad(stages_.world());
-  totals_shared_ = true;
+std::vector<TiedGradients::Part> TiedGradients::Exchange(const PartOf& part_of,
+                                                         std::optional<DType> dtype) {
   std::set<std::pair<int, int>> pairs;
   for (const auto& [name, holders] : holders_) {
     for (const int from : holders) {
@@ -123,7 +122,7 @@ void TiedGradients::Sum() {
   std::map<int, Signature> gradients;
   for (const auto& [from, to] : pairs) {
     if (stages_.Runs(from))
-      channel_.Send(from, to, StageMetadataChannel::kUnnumbered, {GradientsOf(from)});
+      channel_.Send(from, to, StageMetadataChannel::kUnnumbered, {PartsOf(from, part_of, dtype)});
   }
   for (const auto& [from, to] : pairs) {
     if (stages_.Runs(to))
@@ -140,18 +139,46 @@ void TiedGradients::Sum() {
       for (const int from : holders) {
         if ((!stages_.Runs(from) && !stages_.Runs(to)) || !of(from).requires_grad) continue;
         transfers.push_back({from, to, of(from).spec, of(to).spec,
-                             stages_.Runs(from) ? CopyOf(from, name).grad() : DTensor()});
+                             stages_.Runs(from) ? part_of(CopyOf(from, name)) : DTensor()});
         recipients.push_back(stages_.Runs(to) ? CopyOf(to, name) : DTensor());
       }
     }
   }
-  const std::vector<DTensor> parts = transport_.Start(transfers).Wait();
+  const std::vector<DTensor> tensors = transport_.Start(transfers).Wait();
+  std::vector<Part> parts;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const DTensor& copy = recipients[i];
+    if (copy.defined() && FindLeaf(copy) != nullptr) parts.push_back({copy, tensors[i]});
+  }
+  return parts;
+}
+
+// Every copy adds the gradients in the stages' order, so that all get the same bits.
+void TiedGradients::Sum() {
+  const NoGradScope no_grad(stages_.world());
+  totals_shared_ = true;
   const TensorState* adding_to = nullptr;
-  for (size_t i = 0; i < parts.size(); ++i) {
-    const DTensor& parameter = recipients[i];
-    if (!parameter.defined() || FindLeaf(parameter) == nullptr) continue;
-    const bool is_first = std::exchange(adding_to, &StateOf(parameter)) != &StateOf(parameter);
-    parameter.SetGrad(is_first ? parts[i] : parameter.grad() + parts[i]);
+  for (const auto& [copy, part] : Exchange(&DTensor::grad)) {
+    const bool is_first = std::exchange(adding_to, &StateOf(copy)) != &StateOf(copy);
+    copy.SetGrad(is_first ? part : copy.grad() + part);
+  }
+}
+
+void TiedGradients::Merge(exact::GradientBins& bins) {
+  const auto exchange = [&](int word, DType dtype) {
+    const auto word_of = [&](const DTensor& copy) {
+      const std::optional<exact::BinnedSum>* sum = bins.Find(copy);
+      return sum != nullptr && *sum ? (*sum)->words()[word] : DTensor();
+    };
+    return Exchange(word_of, dtype);
+  };
+  const std::vector<Part> words[] = {exchange(0, DType::kI32), exchange(1, DType::kI64),
+                                     exchange(2, DType::kI64)};
+  for (const Part& part : words[0]) bins.Find(part.recipient)->reset();
+  for (size_t i = 0; i < words[0].size(); ++i) {
+    const exact::BinnedSum part({words[0][i].tensor, words[1][i].tensor, words[2][i].tensor});
+    std::optional<exact::BinnedSum>& sum = *bins.Find(words[0][i].recipient);
+    sum ? sum->Merge(part) : void(sum.emplace(part.words()));
   }
 }
 

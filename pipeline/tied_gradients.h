@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "weft/dtensor/exact/gradients.h"
 #include "weft/pipeline/stage_metadata_channel.h"
 #include "weft/pipeline/stage_transport.h"
 
@@ -23,11 +24,20 @@ class TiedGradients {
   // Collective. Gives all copies the same sum. Each stage must have reduced its own gradients
   // first.
   void Sum();
+  // Collective. In exact mode this takes the place of Sum, before the finished sums are rounded.
+  void Merge(exact::GradientBins& bins);
 
  private:
   void ListOwnParameters();
-  // Lists the layouts of a stage's tied gradients. `requires_grad` marks those that exist.
-  Signature GradientsOf(int stage) const;
+  // Returns what a copy has to give, in its gradient's layout, or an undefined tensor.
+  using PartOf = std::function<DTensor(const DTensor& copy)>;
+  struct Part {
+    DTensor recipient, tensor;
+  };
+  // Gives each copy the parts of all copies, in the stages' order. They have `dtype`, if it is set.
+  std::vector<Part> Exchange(const PartOf& part_of, std::optional<DType> dtype = std::nullopt);
+  // Lists the layouts of a stage's parts. `requires_grad` marks those that exist.
+  Signature PartsOf(int stage, const PartOf& part_of, std::optional<DType> dtype) const;
   const DTensor& CopyOf(int stage, const std::string& name) const;
 
   const StageList& stages_;

@@ -11,6 +11,7 @@
 #include "weft/dtensor/autograd/gradient_layout.h"
 #include "weft/dtensor/autograd/node.h"
 #include "weft/dtensor/context.h"
+#include "weft/dtensor/exact/gradients.h"
 #include "weft/kernels/trace.h"
 
 namespace weft::internal {
@@ -89,7 +90,23 @@ class BackwardPass::State final : GradientSums {
     return at->second;
   }
 
+  // In exact mode a gradient passes over the nodes that only moved its tensor.
+  void DeliverToOrigin(const Edge& edge, const DTensor& grad, std::string_view source) {
+    CheckGrad(grad, edge.node->outputs[edge.output], source);
+    std::pair<Node*, int> at = {edge.node.get(), edge.output};
+    for (; !at.first->origins.empty() && at.first->hooks.empty();
+         at = at.first->origins[at.second]) {
+      tasks_.at(at.first).bypassed = at.first->reusable;
+    }
+    const auto& [node, output] = at;
+    if (context_->gradient_bins != nullptr && context_->gradient_bins->Take(*node, grad)) return;
+    const Spec& spec = node->outputs[output];
+    AccumulateGrad(tasks_.at(node).grads[output],
+                   exact::Conform(CastShard(grad, spec.dtype()), spec));
+  }
+
   void Deliver(const Edge& edge, const DTensor& grad, std::string_view source) {
+    if (context_->is_exact()) return DeliverToOrigin(edge, grad, source);
     AccumulateGrad(tasks_.at(edge.node.get()).grads[edge.output],
                    ConformGrad(grad, edge.node->outputs[edge.output], source));
   }
@@ -98,7 +115,8 @@ class BackwardPass::State final : GradientSums {
     if (context_ == nullptr) return;
     const ScopedValue<bool> no_grad(context_->grad_enabled, false);
     const ScopedValue<bool> in_backward(context_->in_backward, true);
-    const ScopedValue<GradientSums*> sums(context_->gradient_sums, this);
+    const ScopedValue<GradientSums*> sums(context_->gradient_sums,
+                                          context_->is_exact() ? nullptr : this);
     for (Task* task : order_) {
       if (task->active && task->node != nullptr && task->awaited == 0) ready_.push(task);
     }
@@ -183,7 +201,7 @@ class BackwardPass::State final : GradientSums {
                                      [](const DTensor& grad) { return grad.defined(); })) {
       if (node->backward == nullptr) Fail("backward: another pass has freed this {}", node->name);
       running_ = &task;
-      if (!AddToSum(task)) results = node->backward(wanted, task.grads);
+      if (context_->is_exact() || !AddToSum(task)) results = node->backward(wanted, task.grads);
     }
     if (last_call) {
       node->has_run = true;

@@ -2,17 +2,24 @@
 
 #include "weft/base/error.h"
 #include "weft/dtensor/context.h"
+#include "weft/dtensor/exact/gradients.h"
 #include "weft/dtensor/reshard.h"
 #include "weft/kernels/builtin/binary.h"
 
 namespace weft::internal {
 
-DTensor ConformGrad(const DTensor& grad, const Spec& tensor, std::string_view source) {
+void CheckGrad(const DTensor& grad, const Spec& tensor, std::string_view source) {
   const Spec& spec = grad.spec();
   if (spec.shape() != tensor.shape() || spec.dtype() != tensor.dtype() ||
       spec.mesh() != tensor.mesh() || spec.device() != tensor.device()) {
     Fail("{}: {} cannot be the gradient of {}", source, spec, tensor);
   }
+}
+
+DTensor ConformGrad(const DTensor& grad, const Spec& tensor, std::string_view source) {
+  CheckGrad(grad, tensor, source);
+  if (Context::Of(grad).is_exact()) return exact::Conform(grad, tensor);
+  const Spec& spec = grad.spec();
   Placements placements = tensor.placements();
   for (int axis = 0; axis < tensor.mesh().ndim(); ++axis) {
     const Placement& given = spec.placement(axis);

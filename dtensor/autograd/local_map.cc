@@ -6,6 +6,7 @@
 #include "weft/dtensor/autograd/backward_pass.h"
 #include "weft/dtensor/autograd/node.h"
 #include "weft/dtensor/context.h"
+#include "weft/dtensor/exact/layouts.h"
 #include "weft/dtensor/local_crossing.h"
 #include "weft/dtensor/reshard.h"
 
@@ -39,6 +40,7 @@ class LocalBackward {
     for (size_t i = 0; i < inputs_.size(); ++i) {
       if (!wanted[i]) continue;
       const Spec layout = GradLayout(inputs_[i]);
+      internal::exact::RefuseOwnSum(*context_, layout, "backward of local_map");
       const DTensor grad = local_inputs_.empty() ? DTensor() : local_inputs_[i].grad();
       results[i] = grad.defined() ? internal::GlobalGrad(grad, inputs_[i], layout)
                                   : context_->Constant(layout, 0);
@@ -77,6 +79,7 @@ std::vector<DTensor> LocalMap(
   const auto check = [&](const Spec& spec, bool differentiated) {
     if (spec.mesh() != mesh) Fail("local_map: {} is not on mesh {}", spec, mesh);
     if (differentiated) internal::CheckDifferentiable(spec, "local_map");
+    internal::exact::RefuseOwnSum(context, spec, "local_map");
   };
   for (const DTensor& input : inputs) check(input.spec(), records && input.requires_grad());
   for (const Spec& output : outputs) check(output, records && IsFloat(output.dtype()));

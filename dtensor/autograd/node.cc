@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "weft/dtensor/context.h"
+#include "weft/dtensor/exact/gradients.h"
 #include "weft/dtensor/reshard.h"
 #include "weft/kernels/trace.h"
 
@@ -55,6 +56,7 @@ DTensor PinGrad(const DTensor& tensor, int axis, const Placement& placement) {
            if (spec.placement(axis) == placement) return std::vector{grads[0]};
            return std::vector{Reshard(grads[0], spec.With(axis, placement))};
          });
+  exact::NoteOrigin(result, tensor);
   return result;
 }
 

@@ -51,6 +51,9 @@ class Node {
   // For each output, this may name the leaf that its gradient reaches with no change but a cast.
   // The node must then also run if it is given no gradient at all.
   std::vector<std::shared_ptr<Node>> leaves_behind;
+  // In exact mode, a node that only moves its outputs names where each came from. Gradients go
+  // straight there, so that a move that only some meshes make cannot regroup their sum.
+  std::vector<std::pair<Node*, int>> origins;
   bool has_run = false;
   bool reusable = false;  // It saves nothing, so separate passes may all run through it.
   std::list<Hook> hooks;  // A list, since a hook may add another.

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "weft/dtensor/context.h"
+#include "weft/dtensor/exact/layouts.h"
 #include "weft/dtensor/ops/attention_masks.h"
 #include "weft/dtensor/ops/neural.h"
 #include "weft/dtensor/ops/row_statistics.h"
@@ -43,6 +44,7 @@ Rule AttentionGradRule(const AttentionInputs& inputs, Specs in, std::vector<std:
 }
 
 struct AttentionGradOp {
+  static constexpr bool kLinewise = true;
   static constexpr std::string_view kName = "attention_backward";
   AttentionInputs inputs;
   Runtime<AttentionSettings> settings;
@@ -61,6 +63,12 @@ struct AttentionGradOp {
   }
   DTensors Decompose(Inputs in, Specs out) const {
     return SplitAttentionGrad(inputs, *settings, in, out);
+  }
+
+  DTensors Exact(Inputs in, Specs) const {
+    const DTensors moved = internal::exact::SplitByHeads(in);
+    return moved.empty() ? moved
+                         : ApplyAll(AttentionGradOp{{inputs.spans, inputs.bias}, settings}, moved);
   }
 };
 
@@ -86,6 +94,7 @@ struct AttentionBiasGradOp {
 
 // Its second output is each query's log-sum-exp, from which backward rebuilds the weights.
 struct AttentionOp {
+  static constexpr bool kLinewise = true;
   static constexpr std::string_view kName = "attention";
   static constexpr bool kCostly = true;
   AttentionInputs inputs;
@@ -104,6 +113,12 @@ struct AttentionOp {
   }
   DTensors Decompose(Inputs in, Specs out) const {
     return SplitAttention(inputs, *settings, in, out);
+  }
+
+  DTensors Exact(Inputs in, Specs) const {
+    const DTensors moved = internal::exact::SplitByHeads(in);
+    return moved.empty() ? moved
+                         : ApplyAll(AttentionOp{{inputs.spans, inputs.bias}, settings}, moved);
   }
 
   Saves saves() const { return Saves::AllInputs() | Saves::Outputs(); }
@@ -162,7 +177,8 @@ DTensor Attention(const DTensor& query, const DTensor& key, const DTensor& value
        .first_query = std::min(options.first_query, kFarthest),
        .window = std::min(options.window, kFarthest),
        .dropout = context.evaluating ? 0 : options.dropout,
-       .only_lengths = !options.positions.defined() && !options.documents.defined()},
+       .only_lengths = !options.positions.defined() && !options.documents.defined(),
+       .in_order = context.is_exact()},
       {},
       options.positions.defined()};
   if (settings.args.dropout > 0) {

@@ -146,6 +146,13 @@ struct ScalarOp {
     shards.device().Run(kernels::BinaryScalar{fn, shards.in(0), value, scalar_first, shards.out()});
   }
 
+  // A number that joins the rows' parts is shared out among them, as a tensor is.
+  DTensors Exact(Inputs in, Specs) const {
+    if (!IsSum(fn) || !in[0].spec().has_partial()) return {};
+    const DTensor number = internal::AsTensor(*scalar, in[0].dtype(), in[0]);
+    return {scalar_first ? Binary(fn, number, in[0]) : Binary(fn, in[0], number)};
+  }
+
   Saves saves() const { return linear() ? Saves::Nothing() : Saves::Input(0); }
 
   DTensors Grad(const GradCall& call) const {

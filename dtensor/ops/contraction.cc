@@ -4,6 +4,7 @@
 
 #include "weft/base/error.h"
 #include "weft/dtensor/context.h"
+#include "weft/dtensor/exact/product.h"
 #include "weft/dtensor/op.h"
 #include "weft/dtensor/ops/reductions.h"
 #include "weft/dtensor/ops/shard_statistics.h"
@@ -174,6 +175,10 @@ struct ContractOp {
     };
     if (shards.input_count() == 2) return multiply(kNoBias);
     multiply(shards.in(2).Reshape({shards.in(2).elements()}).Contiguous());
+  }
+
+  DTensors Exact(Inputs in, Specs result) const {
+    return {exact::Multiply(name(), {a.str(), b.str(), out.str()}, in, result[0])};
   }
 
   Saves saves() const { return Saves::Input(0) | Saves::Input(1); }

@@ -1,11 +1,16 @@
 #include "weft/dtensor/ops/experts.h"
 
 #include <algorithm>
+#include <functional>
 #include <memory>
+#include <numeric>
 
 #include "weft/dtensor/autograd/node.h"
 #include "weft/dtensor/autograd/saved_tensor.h"
+#include "weft/dtensor/exact/gradients.h"
+#include "weft/dtensor/exact/layouts.h"
 #include "weft/dtensor/ops/row_statistics.h"
+#include "weft/dtensor/ops/shape_ops.h"
 #include "weft/dtensor/ops/token_exchange.h"
 #include "weft/dtensor/reshard.h"
 #include "weft/kernels/builtin/token_rows.h"
@@ -21,6 +26,7 @@ constexpr std::string_view kExpertsOp = "experts";
 class ExpertAxes {
  public:
   ExpertAxes(const Spec& x, const DTensors& weights) : tokens_(Unsplit(x.Reduced(), x.ndim() - 1)) {
+    const Context& context = Context::Of(weights[0]);
     const std::span<const int> cuts = weights[0].spec().AxesOf(0);
     experts_.assign(cuts.begin(), cuts.end());
     for (int axis = 0; axis < x.mesh().ndim(); ++axis) {
@@ -32,13 +38,21 @@ class ExpertAxes {
         (SplitsTokens(axis) ? exchanging_ : selecting_).push_back(axis);
       } else if (!SplitsTokens(axis)) {
         inner_.push_back(axis);
-        if (std::ranges::any_of(weights, splits_inside)) summing_.push_back(axis);
+        if (std::ranges::any_of(weights, splits_inside) && !context.is_exact())
+          summing_.push_back(axis);
       }
     }
+    const exact::AxisSet rows = exact::RowAxes(context, x.mesh());
+    const auto others =
+        std::ranges::stable_partition(exchanging_, std::bind_front(exact::InSet, rows));
+    for (auto axis = exchanging_.begin(); axis != others.begin(); ++axis)
+      blocks_ *= x.mesh().size(*axis);
   }
 
   // The axes that split both the tokens and the experts.
   const std::vector<int>& exchanging() const { return exchanging_; }
+  // In exact mode, how many rows of a microbatch send tokens to one expert. Otherwise it is 1.
+  int64_t blocks() const { return blocks_; }
 
   // Returns `spec` with the layout that the tokens have.
   Spec LikeTokens(const Spec& spec) const { return spec.With(tokens_.placements()); }
@@ -88,7 +102,8 @@ class ExpertAxes {
 
   Spec tokens_;
   std::vector<int> experts_, exchanging_, selecting_, inner_;
-  std::vector<int> summing_;  // The inner axes that split a weight.
+  std::vector<int> summing_;  // The inner axes on which the experts leave a sum pending.
+  int64_t blocks_ = 1;
 };
 
 // One call on a rank of the mesh. Each of its three steps is a node of the graph, and the
@@ -100,7 +115,7 @@ class ExpertsCall : public std::enable_shared_from_this<ExpertsCall> {
         axes_(std::move(axes)),
         x_(x.spec()),
         mesh_(axes_.InnerMesh(context_.rank())),
-        exchange_(choices, weight, axes_.exchanging()) {}
+        exchange_(choices, weight, axes_.exchanging(), axes_.blocks()) {}
 
   const std::vector<int64_t>& counts() const { return exchange_.counts(); }
 
@@ -128,6 +143,11 @@ class ExpertsCall : public std::enable_shared_from_this<ExpertsCall> {
              return DTensors{Context::Of(grads[0]).Make(layout, Reshard(grads[0], inner).local())};
            });
     return own;
+  }
+
+  DTensors OwnExperts(DTensors weights) const {
+    for (DTensor& weight : weights) weight = OwnExperts(weight);
+    return weights;
   }
 
   DTensor Combine(const DTensor& results, const DTensor& gates) const {
@@ -233,6 +253,31 @@ void CheckExperts(const DTensor& x, const DTensor& choices, const DTensor& gates
   }
 }
 
+// Calls the experts for each row of a microbatch, so that each gives the weights a gradient of its
+// own.
+DTensor RunByBlocks(const ExpertsCall& call, int64_t blocks, const DTensor& rows,
+                    const DTensors& weights, const ExpertFunction& experts) {
+  const Context& context = Context::Of(rows);
+  const exact::GradientBins* const bins = context.gradient_bins;
+  for (const DTensor& weight : weights) {
+    if (context.recomputing || !NeedsRecording({&weight, 1}) ||
+        (bins != nullptr && bins->Reaches(weight)))
+      continue;
+    Fail("experts: in exact mode the weight {} must be a parameter, and not computed from one",
+         weight.spec());
+  }
+  const int64_t held = std::ssize(call.counts()) / blocks;
+  DTensors results;
+  for (int64_t block = 0, start = 0; block < blocks; ++block) {
+    const std::vector<int64_t> counts(call.counts().begin() + block * held,
+                                      call.counts().begin() + (block + 1) * held);
+    const int64_t end = std::reduce(counts.begin(), counts.end(), start);
+    results.push_back(
+        experts(Slice(rows, 0, std::exchange(start, end), end), counts, call.OwnExperts(weights)));
+  }
+  return Cat(results);
+}
+
 DTensor RouteThrough(const DTensor& given, const DTensor& given_choices, const DTensor& given_gates,
                      DTensors weights, const ExpertFunction& experts) {
   const ExpertAxes axes(given.spec(), weights);
@@ -248,9 +293,11 @@ DTensor RouteThrough(const DTensor& given, const DTensor& given_choices, const D
 
   const auto call = std::make_shared<ExpertsCall>(axes, x, choices, weights[0].spec());
   const DTensor rows = call->Dispatch(x);
-  for (DTensor& weight : weights) weight = call->OwnExperts(weight);
+
   const ScopedValue<bool> ragged(Context::Of(x).ragged, true);
-  const DTensor results = experts(rows, call->counts(), weights);
+  const DTensor results = axes.blocks() > 1
+                              ? RunByBlocks(*call, axes.blocks(), rows, weights, experts)
+                              : experts(rows, call->counts(), call->OwnExperts(weights));
   if (results.shape() != rows.shape() || results.dtype() != rows.dtype() ||
       results.mesh() != rows.mesh()) {
     FailRun("experts: the function was given the rows {}, and returned {}", rows.spec(),
@@ -265,7 +312,11 @@ DTensor RouteThrough(const DTensor& given, const DTensor& given_choices, const D
 DTensor ThroughExperts(const DTensor& x, const DTensor& choices, const DTensor& gates,
                        const std::vector<DTensor>& weights, const ExpertFunction& experts) {
   internal::CheckExperts(x, choices, gates, weights);
-  return internal::RouteThrough(x, choices, gates, weights, experts);
+  if (!x.world().exact()) return internal::RouteThrough(x, choices, gates, weights, experts);
+  const auto [tokens, placed] = internal::exact::PlaceForExperts(x, weights);
+  const StrictScope lenient(x.world(), false);
+  return internal::RouteThrough(tokens, choices, gates, placed, experts)
+      .Redistribute(internal::Unsplit(x.spec().Reduced(), x.ndim() - 1));
 }
 
 }  // namespace weft

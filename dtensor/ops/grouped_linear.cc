@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <memory>
 
+#include "weft/dtensor/ops/pointwise.h"
 #include "weft/dtensor/ops/products.h"
 #include "weft/dtensor/ops/row_statistics.h"
+#include "weft/dtensor/ops/shape_ops.h"
 #include "weft/kernels/builtin/fill.h"
 #include "weft/kernels/builtin/matmul.h"
 
@@ -24,6 +26,10 @@ Tensor RowsOfGroup(const GroupStarts& starts, int64_t group, const Tensor& shard
 
 Tensor MatrixOfGroup(const Tensor& weight, int64_t index) {
   return weight.Narrow(0, index, 1).Reshape(weight.shape().Without(0));
+}
+
+DTensor RowsOfGroup(const GroupStarts& starts, int64_t group, const DTensor& x) {
+  return Slice(x, 0, (**starts)[group], (**starts)[group + 1]);
 }
 
 // Its inputs are the rows and their gradient.
@@ -53,6 +59,15 @@ struct GroupedWeightGradOp {
       }
     }
   }
+
+  DTensors Exact(Inputs in, Specs out) const {
+    DTensors grads;
+    for (int64_t group = 0; group < groups; ++group) {
+      grads.push_back(Matmul(Transpose(RowsOfGroup(starts, group, in[1]), 0, 1),
+                             RowsOfGroup(starts, group, in[0])));
+    }
+    return {groups > 0 ? Stack(grads) : internal::ZeroGrad(in[0], out[0])};
+  }
 };
 
 // It runs one product for each group that has rows.
@@ -80,6 +95,16 @@ struct GroupedLinearOp {
                                      {},
                                      RowsOfGroup(starts, first + i, s.out(), s.out_box())});
     }
+  }
+
+  DTensors Exact(Inputs in, Specs out) const {
+    DTensors parts;
+    for (int64_t group = 0; group < in[1].size(0); ++group) {
+      const DTensor x = RowsOfGroup(starts, group, in[0]);
+      if (x.size(0) > 0 || group == 0)
+        parts.push_back(Linear(x, Select(in[1], 0, group), {}, {.inputs_first = backward}));
+    }
+    return {parts.empty() ? internal::ZeroGrad(in[0], out[0]) : Cat(parts)};
   }
 
   DTensors Grad(const GradCall& call) const {

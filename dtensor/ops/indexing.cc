@@ -11,6 +11,7 @@
 #include "weft/dtensor/ops/elementwise.h"
 #include "weft/dtensor/ops/pointwise.h"
 #include "weft/dtensor/ops/shape_ops.h"
+#include "weft/dtensor/ops/shard_statistics.h"
 #include "weft/kernels/builtin/copy.h"
 #include "weft/kernels/builtin/indexing.h"
 
@@ -99,6 +100,7 @@ struct PickOp {
 struct AddAtOp {
   Indexing how;
 
+  static constexpr bool kLinewise = true;
   std::string_view name() const { return how.op; }
 
   Rule MakeRule(Specs in) const {
@@ -125,6 +127,16 @@ struct AddAtOp {
       shards.device().Run(kernels::IndexAdd{args.picked, args.index, args.range, out});
     }
     if (kept.defined()) shards.device().Run(kernels::Copy{kept, out.Narrow(1, padding, 1)});
+  }
+
+  // The length of the slices chooses the kernel's body, and so the order of its sums.
+  DTensors Exact(Inputs in, Specs) const {
+    DTensors whole(in.begin(), in.end());
+    for (int dim = how.dim + 1; !how.per_element && dim < in[0].ndim(); ++dim) {
+      whole[0] = internal::Unsplit(whole[0], dim);
+      whole[2] = internal::Unsplit(whole[2], dim + in[2].ndim() - in[0].ndim());
+    }
+    return whole[0].spec() != in[0].spec() ? ApplyAll(*this, whole) : DTensors();
   }
 
   Saves saves() const { return Saves::Input(1); }

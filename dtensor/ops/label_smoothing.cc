@@ -53,6 +53,7 @@ struct SmoothedLossGradOp {
 
 // Each rank adds up the terms of the classes that it holds.
 struct SmoothedLossOp {
+  static constexpr bool kLinewise = true;
   static constexpr std::string_view kName = "cross_entropy";
 
   Rule MakeRule(Specs in) const {

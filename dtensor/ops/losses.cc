@@ -1,5 +1,6 @@
 #include "weft/dtensor/autograd/node.h"
 #include "weft/dtensor/context.h"
+#include "weft/dtensor/exact/sums.h"
 #include "weft/dtensor/ops/dim_arguments.h"
 #include "weft/dtensor/ops/label_smoothing.h"
 #include "weft/dtensor/ops/mean_divisors.h"
@@ -31,7 +32,7 @@ struct TargetLogitOp {
 
   Rule MakeRule(Specs in) const {
     const LogitFactors f(in[0]);
-    return Rule({f.all, f.rows}, {f.rows}).Reduces("V");
+    return Rule({f.all, f.rows}, {f.rows}).Reduces("V").Moves({0});
   }
   void Run(const Shards& s) const {
     const Tensor logits = AsRows(s.in(0));
@@ -91,6 +92,12 @@ struct RowLossOp {
     }
     const DTensor total = Settled(LogSumExp(parts, {-1}));
     return {total - Cast(Settled(Apply(TargetLogitOp{}, in[0], in[1])), out[0].dtype()), total};
+  }
+
+  DTensors Exact(Inputs in, Specs out) const {
+    const DTensor total =
+        internal::exact::LogSumExp(kName, in[0], internal::Only(in[0].ndim() - 1), out[1]);
+    return {total - Cast(Apply(TargetLogitOp{}, in[0], in[1]), out[0].dtype()), total};
   }
 
   Saves saves() const { return Saves::AllInputs() | Saves::Outputs(); }

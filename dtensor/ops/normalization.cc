@@ -61,6 +61,7 @@ struct Rows {
 
 // Its inputs are x, dy, a tensor to add to the result if it `adds`, and the weight if there is one.
 struct NormGradOp {
+  static constexpr bool kLinewise = true;
   static constexpr std::string_view kName = "norm_backward";
   Rows rows;
   bool adds = false;
@@ -106,6 +107,13 @@ struct NormWeightGradOp {
   DTensors Decompose(Inputs in, Specs out) const {
     return {internal::SumTo(Cast(rows.Normalize(in[0]).x, in[0].dtype()) * in[1], out[0].shape())};
   }
+
+  DTensors Exact(Inputs in, Specs out) const {
+    const DTensor x = Cast(in[0], Widened(in[0].dtype()));
+    const DTensor normed = rows.center ? LayerNorm(x, {}, {}, rows.epsilon, rows.dims)
+                                       : RmsNorm(x, {}, rows.epsilon, rows.dims);
+    return {internal::CastParts(internal::SumTo(normed * in[1], out[0].shape()), out[0].dtype())};
+  }
 };
 
 // Its inputs are x, and then the weight and the bias if there are any.
@@ -113,6 +121,7 @@ struct NormOp {
   Rows rows;
   bool has_weight, has_bias;
 
+  static constexpr bool kLinewise = true;
   std::string_view name() const { return rows.center ? "layer_norm" : "rms_norm"; }
   int bias_input() const { return has_weight ? 2 : 1; }
 
@@ -154,6 +163,7 @@ struct AddNormOp {
   Rows rows;
   bool has_weight, has_bias;
 
+  static constexpr bool kLinewise = true;
   std::string_view name() const { return rows.center ? "add_layer_norm" : "add_rms_norm"; }
   int bias_input() const { return has_weight ? 3 : 2; }
 

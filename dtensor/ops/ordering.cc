@@ -55,6 +55,7 @@ struct FindOp {
   int dim;
   bool largest;
 
+  static constexpr bool kLinewise = true;
   std::string_view name() const { return called; }
 
   Rule MakeRule(Specs in) const {
@@ -106,6 +107,7 @@ struct SortOp {
   bool descending;
   bool top;  // It was called as TopK, so a split dim is not gathered.
 
+  static constexpr bool kLinewise = true;
   std::string_view name() const { return top ? "topk" : "sort"; }
 
   Rule MakeRule(Specs in) const {

@@ -6,6 +6,7 @@
 
 #include "weft/base/error.h"
 #include "weft/dtensor/context.h"
+#include "weft/dtensor/exact/sums.h"
 #include "weft/dtensor/op.h"
 #include "weft/dtensor/ops/creation.h"
 #include "weft/dtensor/ops/elementwise.h"
@@ -73,6 +74,10 @@ struct SumOp {
     ReduceShard(ReduceFn::kSum, shards.in(0), dims.removed, Scale(shards.in_spec(0)), shards.out());
   }
 
+  DTensors Exact(Inputs in, Specs out) const {
+    return {internal::exact::Sum(name(), in[0], dims.removed, Scale(in[0].spec()), out[0])};
+  }
+
   Saves saves() const { return Saves::Nothing(); }
 
   DTensors Grad(const GradCall& call) const {
@@ -95,6 +100,10 @@ struct SumSquaresOp {
 
   void Run(const Shards& shards) const {
     ReduceShard(ReduceFn::kSumSquares, shards.in(0), dims.removed, 1, shards.out());
+  }
+
+  DTensors Exact(Inputs in, Specs out) const {
+    return {internal::exact::SumSquares(kName, in[0], dims.removed, out[0])};
   }
 
   DTensors Grad(const GradCall& call) const {
@@ -158,6 +167,10 @@ struct LogSumExpOp {
     const DTensor shift = Where(Eq(Abs(largest), kInfinity), 0, largest);
     const DTensor sum = Settled(Apply(SumOp{kept, false}, Exp(parts - shift)));
     return {dims.Drop(Cast(Log(sum) + shift, x.dtype()))};
+  }
+
+  DTensors Exact(Inputs in, Specs out) const {
+    return {internal::exact::LogSumExp(kName, in[0], dims.removed, out[0])};
   }
 
   Saves saves() const { return Saves::Input(0) | Saves::Outputs(); }

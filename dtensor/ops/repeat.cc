@@ -7,6 +7,7 @@
 #include "weft/dtensor/ops/creation.h"
 #include "weft/dtensor/ops/elementwise.h"
 #include "weft/dtensor/ops/indexing.h"
+#include "weft/dtensor/ops/reductions.h"
 #include "weft/dtensor/ops/shape_ops.h"
 #include "weft/dtensor/ops/shard_statistics.h"
 #include "weft/kernels/builtin/copy.h"
@@ -41,6 +42,10 @@ struct SumCopiesOp {
     const Tensor copies = AsCopies(shards.in(0).Contiguous(), shards.out().shape(), dim, count);
     shards.device().Run(kernels::Reduce{kernels::ReduceFn::kSum, copies, 1,
                                         shards.out().Reshape({copies.size(0), copies.size(2)})});
+  }
+
+  DTensors Exact(Inputs in, Specs) const {
+    return {Sum(Reshape(in[0], in[0].shape().With(dim, size).Inserting(dim, count)), {dim})};
   }
 };
 

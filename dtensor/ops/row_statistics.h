@@ -3,14 +3,17 @@
 #include "weft/base/error.h"
 #include "weft/dtensor/op.h"
 #include "weft/dtensor/ops/creation.h"
+#include "weft/dtensor/ops/pointwise.h"
 #include "weft/dtensor/ops/shard_statistics.h"
 
 // What softmax, the norms and cross-entropy share.
 namespace weft::internal {
 
-// Back from the dtype that statistics are kept in. A pending sum cannot be narrowed.
+// Back from the dtype that statistics are kept in. A pending sum cannot be narrowed, unless its
+// parts are the rows' own results, as in exact mode.
 inline DTensor Narrowed(const DTensor& x, DType dtype) {
-  return x.dtype() == dtype ? x : Cast(Settled(x), dtype);
+  if (x.dtype() == dtype) return x;
+  return x.world().exact() ? CastParts(x, dtype) : Cast(Settled(x), dtype);
 }
 
 inline void RequireFloats(Specs specs) {

@@ -21,6 +21,7 @@ Rule RowRule(Specs in) {
 
 // Its inputs are the output y and its gradient.
 struct SoftmaxGradOp {
+  static constexpr bool kLinewise = true;
   static constexpr std::string_view kName = "softmax_backward";
   bool log;
 
@@ -41,6 +42,7 @@ struct SoftmaxGradOp {
 struct SoftmaxOp {
   bool log;
 
+  static constexpr bool kLinewise = true;
   std::string_view name() const { return log ? "log_softmax" : "softmax"; }
   Rule MakeRule(Specs in) const { return RowRule(in); }
 

@@ -2,6 +2,7 @@
 
 #include "weft/dtensor/autograd/node.h"
 #include "weft/dtensor/context.h"
+#include "weft/dtensor/exact/axes.h"
 #include "weft/dtensor/ops/creation.h"
 #include "weft/dtensor/ops/elementwise.h"
 #include "weft/dtensor/ops/indexing.h"
@@ -15,6 +16,8 @@ DTensor LookUpInPlace(const DTensor& table, const DTensor& ids, std::optional<in
   const auto look_up = [&](const DTensor& at) {
     return padding ? Embedding(table, at, *padding) : Embedding(table, at);
   };
+  // A lookup adds nothing up, so in exact mode it may mix the rows of a microbatch.
+  const internal::exact::MicrobatchScope any_rows(Context::Of(table), 0);
   if (ids.mesh() != table.mesh()) return look_up(ids);  // The op says what is wrong.
   Spec sent = ids.spec();
   for (int axis = 0; axis < ids.mesh().ndim(); ++axis) {

@@ -53,8 +53,8 @@ std::vector<Tensor> RowViews(const Tensor& rows, const std::vector<Interval>& pa
 }  // namespace
 
 TokenExchange::TokenExchange(const DTensor& choices, const Spec& experts,
-                             const std::vector<int>& axes)
-    : axes_(AxisNames(choices.mesh(), axes)) {
+                             const std::vector<int>& axes, int64_t blocks)
+    : axes_(AxisNames(choices.mesh(), axes)), blocks_(blocks) {
   Context& context = Context::Of(choices);
   const std::vector<int> ranks = choices.mesh().RanksAlong(axes, context.rank());
   const int64_t count = experts.shape()[0], k = choices.size(-1);
@@ -103,14 +103,16 @@ void TokenExchange::Plan(const std::vector<int64_t>& chosen, const Spec& experts
   }
 
   std::vector<Interval> left = at_experts_;
-  counts_.resize(held);
-  for (int64_t expert = 0, row = 0; expert < held; ++expert) {
-    for (size_t member = 0; member < ranks.size(); ++member) {
+  counts_.resize(blocks_ * held);
+  const int64_t senders = std::ssize(ranks) / blocks_;
+  for (int64_t place = 0, row = 0; place < std::ssize(counts_); ++place) {
+    const int64_t expert = place % held, block = place / held;
+    for (int64_t member = block * senders; member < (block + 1) * senders; ++member) {
       const int64_t rows = chosen_by(member)[first + expert];
       if (rows > 0) runs_.push_back({left[member].start, row, rows});
       left[member].start += rows;
       row += rows;
-      counts_[expert] += rows;
+      counts_[place] += rows;
     }
   }
 }

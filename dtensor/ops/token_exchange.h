@@ -15,11 +15,13 @@ class TokenExchange {
  public:
   // Collective over `axes`, which split both `choices` and dim 0 of `experts`. It waits for the
   // device. `choices` is i64, and whole on its last dim.
-  TokenExchange(const DTensor& choices, const Spec& experts, const std::vector<int>& axes);
+  // The senders fall into `blocks` equal runs, and the rows of each run are sorted apart.
+  TokenExchange(const DTensor& choices, const Spec& experts, const std::vector<int>& axes,
+                int64_t blocks);
 
   // Each choice's row at the tokens' rank, as [tokens, k].
   const Tensor& places() const { return places_; }
-  // How many rows each of this rank's experts gets.
+  // How many rows each of this rank's experts gets, one block after another.
   const std::vector<int64_t>& counts() const { return counts_; }
 
   // These are collective, and take [rows, width]. A row whose expert lies on no rank along the axes
@@ -42,6 +44,7 @@ class TokenExchange {
 
   Communicator* group_ = nullptr;  // Null if there is only this rank.
   std::string axes_;
+  int64_t blocks_;
   Tensor places_;
   std::vector<int64_t> counts_;
   std::vector<Interval> at_tokens_,

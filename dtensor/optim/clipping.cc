@@ -9,6 +9,7 @@
 #include "weft/base/error.h"
 #include "weft/dtensor/autograd/sparse_gradient.h"
 #include "weft/dtensor/context.h"
+#include "weft/dtensor/exact/sums.h"
 #include "weft/dtensor/optim/optimizer_entry.h"
 #include "weft/dtensor/parallel/gradient_reducer.h"
 #include "weft/dtensor/parallel/parameter_list.h"
@@ -51,13 +52,10 @@ World& WorldOf(const NamedTensors& parameters) {
   return parameters.front().second.world();
 }
 
-DTensor GlobalNorm(World& world, const std::vector<DTensor>& tensors, const ModelMesh& model) {
-  Context& context = Context::Of(world);
-  for (const std::string& axis : model.stage_axes) model.mesh.Axis(axis);
-  const Spec total(model.mesh, {}, Placements(model.mesh.ndim(), Partial()), DType::kF64,
-                   world.default_device());
-  if (!model.mesh.Contains(world.rank())) return context.Make(total.Replicated(), {});
-
+// Returns the sum of the squares of all the tensors' elements, as a replicated f64 scalar.
+DTensor TotalSquares(Context& context, const std::vector<DTensor>& tensors,
+                     const ModelMesh& model) {
+  World& world = context.world();
   std::map<DeviceKind, std::vector<Tensor>> counted;
   for (const DTensor& tensor : tensors) {
     if (IsFirstReplica(tensor.spec(), world.rank()) &&
@@ -72,8 +70,30 @@ DTensor GlobalNorm(World& world, const std::vector<DTensor>& tensors, const Mode
     part.device().Run(kernels::SumSquaresAll{shards, part});
     device.Run(kernels::Binary{BinaryFn::kAdd, sum, part.To(device), sum});
   }
-  DTensor norm = internal::Reshard(context.Make(total, sum), total.Replicated());
-  device.Run(kernels::Unary{kernels::UnaryFn::kSqrt, norm.local(), norm.local()});
+  const Spec total(model.mesh, {}, Placements(model.mesh.ndim(), Partial()), DType::kF64,
+                   world.default_device());
+  return internal::Reshard(context.Make(total, sum), total.Replicated());
+}
+
+DTensor ExactTotalSquares(Context& context, const std::vector<DTensor>& tensors,
+                          const ModelMesh& model) {
+  std::vector<bool> counts;
+  for (const DTensor& tensor : tensors) {
+    counts.push_back(tensor.mesh().ranks().front() == context.rank() &&
+                     IsFirstRepeat(tensor.mesh(), model, context.rank()));
+  }
+  return internal::exact::SumAllSquares(context, tensors, counts, model.mesh);
+}
+
+DTensor GlobalNorm(World& world, const std::vector<DTensor>& tensors, const ModelMesh& model) {
+  Context& context = Context::Of(world);
+  for (const std::string& axis : model.stage_axes) model.mesh.Axis(axis);
+  if (!model.mesh.Contains(world.rank())) {
+    const Placements whole(model.mesh.ndim(), Replicate());
+    return context.Make(Spec(model.mesh, {}, whole, DType::kF64, world.default_device()), {});
+  }
+  DTensor norm = (world.exact() ? ExactTotalSquares : TotalSquares)(context, tensors, model);
+  world.device().Run(kernels::Unary{kernels::UnaryFn::kSqrt, norm.local(), norm.local()});
   return norm;
 }
 

@@ -36,7 +36,9 @@ std::vector<GradientReducer::Member> GradientReducer::TrainedMembers() const {
     Member& member = members.emplace_back(Member{name, parameter, leaf});
     for (const std::string& axis : batch_axes_) {
       const int index = parameter.mesh().Axis(axis);
-      if (parameter.mesh().size(index) > 1) member.batch_axes.push_back(index);
+      // In exact mode the ops have finished their sums, so all ranks have the same gradients.
+      if (parameter.mesh().size(index) > 1 && !parameter.world().exact())
+        member.batch_axes.push_back(index);
     }
   }
   return members;

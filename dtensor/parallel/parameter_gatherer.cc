@@ -10,6 +10,7 @@
 #include "weft/base/error.h"
 #include "weft/dtensor/autograd/node.h"
 #include "weft/dtensor/context.h"
+#include "weft/dtensor/exact/gradients.h"
 #include "weft/dtensor/ops/row_statistics.h"
 #include "weft/dtensor/parallel/bucketed_reshard.h"
 #include "weft/dtensor/reshard.h"
@@ -158,6 +159,8 @@ class ParameterGatherer::UnitCall : public std::enable_shared_from_this<UnitCall
            });
     StateOf(outputs[0]).edge.node->reusable = true;
     StateOf(outputs[0]).edge.node->leaves_behind = std::move(leaves);
+    for (const size_t slot : trained_)
+      exact::NoteOrigin(sources[slot].copy.tensor, sources[slot].copy.source);
     token_ = {};
   }
 

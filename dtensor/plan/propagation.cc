@@ -57,6 +57,7 @@ class Propagation {
         Descend(options);
       }
     }
+    NoteFolding(*best_);
     return *std::move(best_);
   }
 
@@ -126,6 +127,23 @@ class Propagation {
     return Has(rule_.reduced_, factor) || Decomposes(factor) ||
            std::all_of(rule_.outputs_.begin(), rule_.outputs_.end(),
                        [&](const Rule::Output& output) { return Has(output.factors, factor); });
+  }
+
+  // Whether one result takes in all the elements along this factor.
+  bool Folds(char factor) const {
+    const auto lacks = [&](const Rule::Output& output) { return !Has(output.factors, factor); };
+    return factor != 0 && (Decomposes(factor) || std::ranges::any_of(rule_.outputs_, lacks));
+  }
+
+  void NoteFolding(OpPlan& plan) const {
+    if (std::ranges::none_of(factors_, [&](char factor) { return Folds(factor); })) return;
+    if (rule_.moves_ && rule_.reductions_.empty()) return;
+    const bool picks = rule_.moves_ || (!rule_.reductions_.empty() &&
+                                        std::ranges::none_of(rule_.reductions_, IsLinear));
+    plan.folding = picks ? OpPlan::Folding::kPicks : OpPlan::Folding::kComputes;
+    for (int axis = 0; axis < mesh_.ndim(); ++axis) {
+      if (Folds(best_roles_[axis].factor)) plan.folded_axes |= 1U << axis;
+    }
   }
 
   // The factor of input `i` that `axis` cuts now, or 0.

@@ -15,6 +15,9 @@ struct OpPlan {
   bool decompose = false;
   // The op computes the parts of an f16 sum, which may overflow where the sum does not.
   bool sums_in_f16 = false;
+  // Whether a result combines many elements of an input by arithmetic, or picks one of them.
+  enum class Folding : uint8_t { kNone, kComputes, kPicks } folding = Folding::kNone;
+  uint32_t folded_axes = 0;    // Bit i is set if mesh axis i splits those elements.
   int64_t bytes_received = 0;  // By those redistributions, over all ranks.
 };
 

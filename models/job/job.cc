@@ -3,6 +3,7 @@
 #include <absl/strings/numbers.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <type_traits>
 
@@ -54,7 +55,27 @@ std::vector<std::string> Job::ShardAxes() const {
   return axes;
 }
 
+// Scaling by a power of two rounds nothing, so a row's share of a mean then has the same bits in a
+// microbatch of any size.
+std::vector<int64_t> Job::MicrobatchRows(int64_t rows) const {
+  std::vector<int64_t> sizes;
+  for (int64_t left = rows; left > 0; left -= sizes.back()) {
+    if (exact) {
+      sizes.push_back(
+          static_cast<int64_t>(std::bit_floor<uint64_t>(std::min<int64_t>(left, RowRanks()))));
+    } else {
+      const int64_t parts = std::min(Microbatches(), rows) - std::ssize(sizes);
+      sizes.push_back((left + parts - 1) / parts);
+    }
+  }
+  return sizes;
+}
+
 int64_t Job::Microbatches() const {
+  if (exact) {
+    const uint64_t rows = options.batch, most = std::bit_floor<uint64_t>(RowRanks());
+    return static_cast<int64_t>(rows / most) + std::popcount(rows % most);
+  }
   const int asked = options.microbatches > 0 ? options.microbatches : SizeOf(AxisRole::kPipeline);
   return std::min<int64_t>(asked, options.batch);
 }
@@ -84,6 +105,12 @@ void Job::Check() const {
   for (const MeshAxis& axis : mesh.axes()) {
     if (RoleOfAxis(axis.name)) continue;
     Fail("mesh {} has an axis {:?}, but models know only {}", mesh, axis.name, AxisRoleNames());
+  }
+  if (exact && options.dtype == DType::kF64)
+    Fail("--exact cannot multiply f64: use --dtype f32 or bf16");
+  if (exact && options.reduce_dtype != DType::kF32) {
+    Fail("--exact rounds no sum on its way, so it cannot take --reduce-dtype {}",
+         options.reduce_dtype);
   }
   if (inference) {
     if (IsFloat(options.dtype)) return;
@@ -139,6 +166,10 @@ std::vector<std::string> NoteIdleFlags(const Job& job, bool has_experts,
     if (!given(flag) || !job.ShardAxes().empty()) continue;
     notes.push_back(fmt::format("--{} has no effect, since nothing is sharded over fsdp in mesh {}",
                                 flag, job.mesh));
+  }
+  if (job.exact && given("microbatches")) {
+    notes.emplace_back(
+        "--microbatches has no effect, since with --exact a rank takes one row at a time");
   }
   if (job.options.balance_loss > 0 && !has_experts) {
     notes.emplace_back("--balance-loss has no effect, since the model has no experts");

@@ -60,6 +60,9 @@ struct Job {
   // These two apply the options' defaults and limits.
   int64_t Microbatches() const;
   ScheduleKind Schedule() const;
+  // The rows of each microbatch of a batch of `rows`, the longer ones first. In exact mode a
+  // microbatch has a power of two of rows, and at most one for each of the RowRanks.
+  std::vector<int64_t> MicrobatchRows(int64_t rows) const;
   // The mesh of each pipeline stage, and the layout of a training batch, [rows, positions, ...], on
   // such a mesh.
   std::vector<DeviceMesh> StageMeshes() const;
@@ -79,6 +82,8 @@ struct Job {
   bool shuffle = false;
   uint64_t seed = 0;
   bool pack = false;
+  // Whether the ranks are launched with LaunchOptions::exact. TrainingLoop sets it from its world.
+  bool exact = false;
 };
 
 namespace internal {
@@ -152,6 +157,8 @@ inline std::vector<JobField> JobFields(Job& job) {
       {"shuffle", &job.shuffle, kTrain, "Take each pass's rows in a seeded order"},
       {"pack", &job.pack, kTraining | kEval, "Fill each row with whole documents of a .jsonl file"},
       {"seed", &job.seed, kTrain | kGenerate, "Seed of all random numbers"},
+      {"exact", &job.exact, kTraining | kInference | kEval,
+       "Compute the same bits on every mesh, at several times the cost"},
       {"inference", &job.inference, kPlanInference, "Plan weft generate instead of weft train"},
       {"tokens", &job.new_tokens, kInference, "The most new tokens"},
   };

@@ -6,11 +6,13 @@
 #include <cmath>
 #include <deque>
 #include <map>
+#include <numeric>
 #include <optional>
 #include <utility>
 
 #include "weft/base/error.h"
 #include "weft/dtensor/checkpoint/manifest.h"
+#include "weft/dtensor/exact/axes.h"
 #include "weft/dtensor/nn/mixture_of_experts.h"
 #include "weft/dtensor/nn/named_parameters.h"
 #include "weft/dtensor/optim/clipping.h"
@@ -53,6 +55,20 @@ void CheckSameRowShapes(const Values& first, const Values& other) {
         "an input is {} in one microbatch and {} in another, so dropout would depend on the mesh: "
         "pad to the longest row of BatchRows::batch",
         twin->shape(), tensor.shape());
+  }
+}
+
+// Exact mode takes what a rank holds of a microbatch for one row.
+void CheckSplitByRows(const Job& job, const Values& inputs) {
+  for (const auto& [name, tensor] : inputs.entries()) {
+    for (const MeshAxis& axis : job.RowAxes()) {
+      if (tensor.ndim() == 0 || tensor.spec().placement(tensor.mesh().Axis(axis.name)) == Shard(0))
+        continue;
+      Fail(
+          "in exact mode an input must have its rows split over {}, as BatchRows reads them, but "
+          "one is {}",
+          axis.name, tensor.spec());
+    }
   }
 }
 
@@ -109,13 +125,17 @@ class TrainingLoop::Parts {
 
   // Cuts the rows into runs, the longer ones first, and queues each stage's arguments.
   std::vector<Microbatch> Microbatches(const BatchSource& source, int64_t first, int64_t rows) {
+    return Microbatches(source, first, job.MicrobatchRows(rows));
+  }
+
+  std::vector<Microbatch> Microbatches(const BatchSource& source, int64_t first,
+                                       const std::vector<int64_t>& sizes) {
     if (!source.inputs) Fail("the source of batches has no inputs");
     for (auto& [stage, queue] : arguments) queue.clear();
-    const int64_t count = std::min(job.Microbatches(), rows);
-    const BatchRows::Range batch = {first, rows};
+
+    const BatchRows::Range batch = {first, std::reduce(sizes.begin(), sizes.end())};
     std::vector<Microbatch> microbatches;
-    for (int64_t i = 0; i < count; ++i) {
-      const int64_t size = rows / count + (i < rows % count ? 1 : 0);
+    for (const int64_t size : sizes) {
       const auto read = [&](const BatchReader& reader, const nn::Module& stage) {
         if (!reader || !stage.mesh().Contains(world.rank())) return Values();
         return reader({world, stage.mesh(), {first, size}, batch});
@@ -123,6 +143,7 @@ class TrainingLoop::Parts {
       microbatches.push_back({.inputs = read(source.inputs, *pipe.stages().front()),
                               .targets = read(source.targets, *pipe.stages().back())});
       CheckSameRowShapes(microbatches.front().inputs, microbatches.back().inputs);
+      if (job.exact) CheckSplitByRows(job, microbatches.back().inputs);
       for (const std::shared_ptr<nn::Sequential>& stage : pipe.stages()) {
         if (!stage->mesh().Contains(world.rank())) continue;
         const BatchRows own(world, stage->mesh(), {first, size}, batch);
@@ -140,8 +161,32 @@ class TrainingLoop::Parts {
     std::optional<StrictScope> strict;
     if (recipe.strict) strict.emplace(world);
     const ReduceDTypeScope sums(world, job.options.reduce_dtype);
+    internal::exact::RowSplit rows;
+    for (const MeshAxis& axis : job.RowAxes()) rows.axes.push_back(axis.name);
+    const internal::ScopedValue<const internal::exact::RowSplit*> split(
+        internal::Context::Of(world).row_split, job.exact ? &rows : nullptr);
     SetRandomPosition(world, {.step = steps});
     return pass();
+  }
+
+  // Exact mode takes the rows one by one, which would change a loss that compares rows or adds
+  // them. This tries two rows both ways, once.
+  void CheckMeanOverRows(const BatchSource& source, int64_t first) {
+    if (!job.exact || job.options.batch < 2 || internal::Context::Of(world).is_dry_run() ||
+        std::exchange(loss_is_checked, true)) {
+      return;
+    }
+    const double together =
+        pipeline.Evaluate(Microbatches(source, first, std::vector<int64_t>{2})).Item();
+    const double apart = pipeline.Evaluate(Microbatches(source, first, {1, 1})).Item();
+    const double rounding = job.options.dtype == DType::kF32 ? 1e-4 : 2e-2;
+    if (std::abs(together - apart) > rounding * std::max(1.0, std::abs(together))) {
+      Fail(
+          "exact mode needs a loss that is a mean over rows that do not meet, but two rows have "
+          "the loss "
+          "{:g} together and the mean loss {:g} apart",
+          together, apart);
+    }
   }
 
   void RequireLoss() const {
@@ -162,6 +207,7 @@ class TrainingLoop::Parts {
   // the first of those. If there is none, `own_steps` counts.
   const Optimizer* counter = nullptr;
   std::shared_ptr<int64_t> own_steps = std::make_shared<int64_t>(0);
+  bool loss_is_checked = false;
   int64_t row_shift = 0;  // It is not 0 after a resume with another batch size.
 };
 
@@ -184,8 +230,11 @@ void TrainingLoop::Check(const Job& job) {
   }
 }
 
-TrainingLoop::TrainingLoop(World& world, const Job& job, nn::Sequential& model,
+TrainingLoop::TrainingLoop(World& world, const Job& given, nn::Sequential& model,
                            TrainingRecipe recipe) {
+  if (given.exact && !world.exact()) Fail("an exact job needs a launch with LaunchOptions::exact");
+  Job job = given;
+  job.exact = world.exact();
   Check(job);
   if (!job.mesh.Contains(world.rank())) {
     Fail("rank {} is not in the mesh {}", world.rank(), job.mesh);
@@ -204,6 +253,7 @@ StepResult TrainingLoop::Step(const BatchSource& source) {
   p.RequireLoss();
   const TrainerOptions& options = p.job.options;
   const int64_t done = steps();
+  p.CheckMeanOverRows(source, p.row_shift + done * options.batch);
   const DTensor loss = p.InStep(done, [&] {
     return p.pipeline.Train(
         p.Microbatches(source, p.row_shift + done * options.batch, options.batch));

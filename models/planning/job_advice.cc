@@ -60,7 +60,7 @@ Jobs ChangesThatBearOn(const StepCost& cost, const ModelJob& job) {
     add(OtherShardLevels(job));  // A stage waits while another gathers its weights.
     move_from(kPipeline, {kFullySharded, kTensor});
   } else if (cost.kind == kTraffic) {
-    change().reduce_dtype = DType::kBF16;
+    if (!job.exact) change().reduce_dtype = DType::kBF16;
     jobs.push_back(OnMesh(job, MeshSizes::Of(job)));
     if (of_weights) add(OtherShardLevels(job));
     for (const std::string_view axis : absl::StrSplit(cost.subject, ',')) {

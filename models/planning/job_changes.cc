@@ -15,7 +15,7 @@ int MicrobatchesOfRows(const ModelJob& job, int64_t local_rows) {
 
 Jobs WithRowsAtOnce(ModelJob job, int64_t local_rows) {
   const int count = MicrobatchesOfRows(job, local_rows);
-  if (count == job.Microbatches()) return {};
+  if (job.exact || count == job.Microbatches()) return {};
   job.options.microbatches = count;
   return {job};
 }
@@ -25,7 +25,7 @@ Jobs WithRowsAtOnce(ModelJob job, int64_t local_rows) {
 std::vector<std::string> ChoicesOf(Job job, int other_commands) {
   const int commands =
       other_commands | (job.inference ? JobField::kPlanInference : JobField::kPlanTraining);
-  job.options.microbatches = static_cast<int>(job.Microbatches());
+  job.options.microbatches = job.exact ? 0 : static_cast<int>(job.Microbatches());
   std::vector<std::string> choices;
   for (const JobField& field : JobFields(job)) {
     if ((field.commands & commands) != commands) continue;

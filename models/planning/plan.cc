@@ -78,7 +78,8 @@ JobPlan MakePlan(const ModelJob& job, Cluster cluster,
   const double peak_flops = cluster.PeakFlops(job.options.dtype) * job.mesh.size();
   if (job.inference) cluster.host_seconds = 0;  // A decoding step is one CUDA graph.
   const DryRunOptions options = {.ranks = std::ranges::max(job.mesh.ranks()) + 1,
-                                 .traced = BusiestRankOfEachStage(job)};
+                                 .traced = BusiestRankOfEachStage(job),
+                                 .exact = job.exact};
   std::vector<StepBytes> bytes(options.traced.size());
   std::vector<PlacedParameter> tensors;
   const Trace trace = DryRun(options, [&](World& world) {

@@ -95,7 +95,7 @@ Replayer::Replayer(const ModelConfig& config, const Cluster& cluster) : cluster_
 // Runs these blocks dry, with microbatches of the job's size, on its first `pp` stage meshes.
 JobPlan Replayer::TraceSample(ModelJob job, const std::vector<int64_t>& blocks, int pp) {
   job.config = WithBlocks(job.config, blocks);
-  job.options.batch = kSampleMicrobatches * ((job.options.batch - 1) / job.Microbatches() + 1);
+  job.options.batch = kSampleMicrobatches * job.MicrobatchRows(job.options.batch).front();
   job.options.microbatches = kSampleMicrobatches;
   job.options.schedule = ScheduleKind::kZeroBubbleV;
   job.options.stages_per_rank = 0;

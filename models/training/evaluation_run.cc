@@ -13,9 +13,15 @@ namespace {
 // By default, each rank takes some thousand tokens at a time, which bounds the memory of logits.
 EvaluationRequest WithBatch(EvaluationRequest request) {
   constexpr int64_t kTokens = 1024;
+  constexpr int64_t kExactRows =
+      256;  // Each batch's loss is rounded, so all meshes must cut alike.
   Job& job = request.job;
   TrainerOptions& options = job.options;
   if (options.batch != 0) return request;
+  if (job.exact) {
+    options.batch = kExactRows;
+    return request;
+  }
   const int64_t microbatches = std::max(options.microbatches, job.SizeOf(AxisRole::kPipeline));
   options.batch = microbatches * job.RowRanks() *
                   std::max<int64_t>(1, kTokens / std::max<int64_t>(1, options.sequence));

@@ -12,17 +12,16 @@ namespace {
 
 constexpr std::string_view kStepTag = "weft.train.step";
 
-// Microbatches differ by at most a row, and each is cut on its own.
+// Each microbatch is cut on its own.
 double TokensOf(int rank, const Job& job, const DeviceMesh& mesh) {
   const auto in_microbatch = [&](int64_t rows) {
     return Spec(mesh, {rows, job.options.sequence}, Job::RowPlacements(mesh))
         .BoxOf(rank)
         .elements();
   };
-  const int64_t count = job.Microbatches(), rows = job.options.batch / count;
-  const int64_t longer = job.options.batch % count;
-  return static_cast<double>(longer * in_microbatch(rows + 1) +
-                             (count - longer) * in_microbatch(rows));
+  int64_t tokens = 0;
+  for (const int64_t rows : job.MicrobatchRows(job.options.batch)) tokens += in_microbatch(rows);
+  return static_cast<double>(tokens);
 }
 
 // The rank's tokens in a step, times each of: the weights that it holds, its share of its layers'

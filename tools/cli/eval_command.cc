@@ -20,13 +20,14 @@ struct EvalArguments {
   RunOptions run;
 };
 
-void Evaluate(const EvalArguments& arguments, const Command& command) {
+void Evaluate(EvalArguments& arguments, const Command& command) {
   const internal::EvaluationRequest& request = arguments.request;
   CheckJobFlags(command, request.job);
   if (!command.Given("--seq")) Fail("--seq is required");
   if (command.Given("--batch") && request.job.options.batch < 1) {
     Fail("--batch must be 1 or more, not {}", request.job.options.batch);
   }
+  arguments.run.set_exact(request.job.exact);
   arguments.run.CheckOutputs({}, InputPaths(request));
   const internal::EvaluationRun run(request);
   if (IsPrintingProcess()) std::ranges::for_each(run.Notes(), Note);

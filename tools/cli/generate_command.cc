@@ -113,6 +113,7 @@ void RunGenerate(Flags& flags) {
   const Job& job = flags.job;
   flags.options.tokens = job.new_tokens;
   flags.run.set_seed(job.seed);
+  flags.run.set_exact(job.exact);
   CheckFlags(flags);
 
   // Whatever can be wrong with the input is found before the weights are fetched or a rank starts.

@@ -95,7 +95,8 @@ LaunchOptions RunOptions::For(const DeviceMesh& mesh) const {
           .device = ChooseDevice(ranks),
           .threads = threads_,
           .seed = seed_,
-          .timeout_seconds = timeout_seconds_};
+          .timeout_seconds = timeout_seconds_,
+          .exact = exact_};
 }
 
 void RunOptions::CheckOutputs(std::vector<FlagPath> outputs,

@@ -29,6 +29,7 @@ class RunOptions {
   DType FloatDType() const;
   uint64_t seed() const { return seed_; }
   void set_seed(uint64_t seed) { seed_ = seed; }
+  void set_exact(bool exact) { exact_ = exact; }
 
   // Throws if a flag has a value that no run could take.
   void Check() const;
@@ -62,6 +63,7 @@ class RunOptions {
   std::optional<DType> dtype_;
   int threads_ = 0;
   uint64_t seed_ = 0;
+  bool exact_ = false;
   double timeout_seconds_ = LaunchOptions().timeout_seconds;
   std::string trace_path_;
 };

@@ -99,6 +99,7 @@ void Train(TrainArguments& arguments, const Command& command) {
   int64_t reached = request.steps;  // Rank 0 tells.
   CatchStopSignals();
   arguments.run.set_seed(run.job().seed);
+  arguments.run.set_exact(run.job().exact);
   const auto train = [&](World& world) {
     if (!request.save.empty()) CheckSharedFolder(world, {"--save", request.save});
     const int64_t step = run.Run(world, events);

@@ -1,6 +1,7 @@
 // Ops that feed each other meet layouts, strides and pending gradients that single calls do not.
 
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
 
 #include "run_case.h"
 #include "weft/dtensor/ops/ops.h"
@@ -74,7 +75,7 @@ std::vector<Array> RunChain(World& world, const DeviceMesh& mesh, int seed) {
   SetRandomPosition(world, {});
   DTensors leaves;
   for (int i = 0; i < 2; ++i) {
-    Array array = {dice.Sizes(1, 3)};
+    Array array = {dice.Sizes(1, 3), world.exact() ? DType::kF32 : DType::kF64};
     for (int64_t& size : array.shape) size = std::max<int64_t>(size, 1);
     while (std::ssize(array.values) < array.shape.product())
       array.values.push_back(dice.Real(-1, 1));
@@ -93,22 +94,25 @@ std::vector<Array> RunChain(World& world, const DeviceMesh& mesh, int seed) {
   return {Read(chain.back()), Read(leaves[0].grad()), Read(leaves[1].grad())};
 }
 
-TEST_CASE("chains of ops give one device's values and gradients") {
+TEST_CASE("chains of ops give one device's values and gradients, and in exact mode its bits") {
+  const bool exact = GENERATE(false, true);
   constexpr int kChainsPerMesh = 10;
   const DeviceKind device = EachDevice();
   for (int round = 0; round < SeedCount(12); ++round) {
     const DeviceMesh mesh = Dice(round).Mesh();
-    OnMesh(mesh, device, [&](World& world) {
+    const auto on_rank = [&](World& world) {
       for (int seed = round * kChainsPerMesh; seed < (round + 1) * kChainsPerMesh; ++seed) {
         const std::vector<Array> actual = RunChain(world, mesh, seed);
         if (!mesh.Contains(world.rank())) continue;
         const std::vector<Array> expected = RunChain(world, DeviceMesh({}, {world.rank()}), seed);
         for (size_t i = 0; i < actual.size(); ++i) {
-          const std::string why = Difference(actual[i], expected[i], 1e-9);
+          const std::string why = exact ? BitDifference(actual[i], expected[i])
+                                        : Difference(actual[i], expected[i], 1e-9);
           Expect(why.empty(), fmt::format("chain {} on {}, result {}: {}", seed, mesh, i, why));
         }
       }
-    });
+    };
+    OnMesh(mesh, device, on_rank, exact);
   }
 }
 

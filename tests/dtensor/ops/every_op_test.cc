@@ -1,6 +1,7 @@
 // Properties of every op in the table, on drawn meshes, shapes, dtypes and layouts.
 
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
 #include <map>
 
 #include "run_case.h"
@@ -102,6 +103,60 @@ TEST_CASE("no op communicates, forward or backward, when split on dims that it d
   CheckEveryOp(EachDevice(), SeedCount(12), UntouchedLayouts, /*allow_traffic=*/false);
 }
 
+// Quarters add up exactly in any order, so every other call has values that use all their bits.
+OpCase DrawExactCase(const op_table::Op& op, Dice& dice) {
+  if (dice.OneIn(2)) return DrawCase(op, Values::kAwkward, dice);
+  OpCase call = DrawCase(op, Values::kSmooth, dice);
+  const DType dtype =
+      dice.Pick({DType::kF32, DType::kF32, DType::kF32, DType::kF64, DType::kBF16, DType::kF16});
+  for (Array& input : call.inputs) {
+    if (IsFloat(input.dtype)) input.dtype = dtype;
+  }
+  return call;
+}
+
+TEST_CASE("in exact mode every op gives one device's bits in any layout") {
+  const DeviceKind device = EachDevice();
+  const int seeds = SeedCount(30);
+  std::map<std::string_view, int> accepted;
+  for (int seed = 0; seed < seeds; ++seed) {
+    Dice dice(1000 + seed);
+    const DeviceMesh mesh = dice.Mesh();
+    std::vector<Trial> trials;
+    Launch({.ranks = 1, .device = device, .threads = 1, .exact = true}, [&](World& world) {
+      for (const op_table::Op* op : AllOps()) {
+        const OpCase call = DrawExactCase(*op, dice);
+        trials.push_back({call, AnyLayouts(call, mesh, dice), RunOnOneDevice(world, call)});
+        accepted[op->name()] += trials.back().expected.error.empty();
+      }
+    });
+    std::string faults;
+    Launch({.ranks = 1, .device = device, .threads = 1}, [&](World& world) {
+      for (const auto& [call, layouts, exact] : trials) {
+        if (exact.error.find("exact mode cannot multiply f64") != std::string::npos) continue;
+        const std::string why = Difference(call, exact, RunOnOneDevice(world, call));
+        if (!why.empty())
+          faults += fmt::format("{} is wrong: {}\n", Describe(call, mesh, layouts), why);
+      }
+    });
+    const auto on_rank = [&](World& world) {
+      Dice grad_dice(seed);
+      for (const auto& [call, layouts, expected] : trials) {
+        const std::string why =
+            BitDifference(RunCase(world, call, mesh, layouts, &grad_dice), expected);
+        if (world.rank() != mesh.ranks().back() || why.empty()) continue;
+        faults += fmt::format("{}: {}\n", Describe(call, mesh, layouts), why);
+      }
+    };
+    OnMesh(mesh, device, on_rank, /*exact=*/true);
+    if (!faults.empty()) FAIL_CHECK("seed " << seed << ":\n" << faults);
+  }
+  for (const auto& [name, count] : accepted) {
+    CAPTURE(name);
+    CHECK(count >= seeds / 3);
+  }
+}
+
 TEST_CASE("every op and gradient runs dry, on a mesh of any size") {
   const DeviceMesh mesh({{"x", 3}, {"y", 64}});
   Dice dice(0);
@@ -114,12 +169,14 @@ TEST_CASE("every op and gradient runs dry, on a mesh of any size") {
       }
     }
   });
-  DryRun({.ranks = mesh.size()}, [&](World& world) {
+  const bool exact = GENERATE(false, true);
+  DryRun({.ranks = mesh.size(), .exact = exact}, [&](World& world) {
     for (const auto& [call, layouts, expected] : trials) {
       if (!expected.error.empty()) continue;
       DTensors inputs;
       for (const Array& input : call.inputs) {
-        const Spec spec(mesh, input.shape, layouts[inputs.size()], input.dtype);
+        const DType dtype = exact && IsFloat(input.dtype) ? DType::kF32 : input.dtype;
+        const Spec spec(mesh, input.shape, layouts[inputs.size()], dtype);
         inputs.push_back(Full(world, spec, 0));
         if (IsFloat(input.dtype)) inputs.back().RequireGrad();
       }

@@ -1,6 +1,7 @@
 #include "run_case.h"
 
 #include <algorithm>
+#include <bit>
 #include <catch2/generators/catch_generators.hpp>
 #include <cmath>
 
@@ -30,15 +31,23 @@ double Rounding(DType dtype) {
 
 }  // namespace
 
-void OnMesh(const DeviceMesh& mesh, DeviceKind device, const std::function<void(World&)>& program) {
-  Launch(
-      {.ranks = std::ranges::max(mesh.ranks()) + 1, .device = device, .threads = 1, .strict = true},
-      program);
+void OnMesh(const DeviceMesh& mesh, DeviceKind device, const std::function<void(World&)>& program,
+            bool exact) {
+  Launch({.ranks = std::ranges::max(mesh.ranks()) + 1,
+          .device = device,
+          .threads = 1,
+          .strict = true,
+          .exact = exact},
+         program);
 }
 
 DTensor Place(World& world, const Array& array, const DeviceMesh& mesh,
               const Placements& placements) {
-  const Spec spec(mesh, array.shape, placements, array.dtype, world.default_device());
+  // Unequal parts of an average are rounded, and exact mode would notice that their value differs.
+  Placements kinds = placements;
+  if (world.exact())
+    std::ranges::replace(kinds, Placement(Partial(ReduceOp::kAvg)), Placement(Partial()));
+  const Spec spec(mesh, array.shape, kinds, array.dtype, world.default_device());
   const Tensor whole = Tensor::FromVector(world.device(), array.values, array.shape);
   return op_table::SpreadUnequally(
       DTensor::Distribute(world, whole.Cast(array.dtype), mesh, spec.Reduced().placements()), spec);
@@ -134,6 +143,30 @@ std::string Difference(const OpCase& call, const Outcome& actual, const Outcome&
   for (size_t i = 0; i < expected.grads.size(); ++i) {
     const std::string why = Difference(actual.grads[i], expected.grads[i], tolerance);
     if (!why.empty()) return fmt::format("gradient {}: {}", i, why);
+  }
+  return "";
+}
+
+std::string BitDifference(const Array& actual, const Array& expected) {
+  if (std::string why = Difference(actual, expected, 0); !why.empty()) return why;
+  for (size_t i = 0; i < actual.values.size(); ++i) {
+    const double a = actual.values[i], b = expected.values[i];
+    if (std::bit_cast<uint64_t>(a) != std::bit_cast<uint64_t>(b))
+      return fmt::format("element {} is {}, not {}", i, a, b);
+  }
+  return "";
+}
+
+std::string BitDifference(const Outcome& actual, const Outcome& expected) {
+  if (actual.error.empty() != expected.error.empty()) {
+    return fmt::format("the error is {:?}, not {:?}", actual.error, expected.error);
+  }
+  for (const auto arrays : {&Outcome::outputs, &Outcome::grads}) {
+    for (size_t i = 0; i < (expected.*arrays).size(); ++i) {
+      const std::string why = BitDifference((actual.*arrays).at(i), (expected.*arrays)[i]);
+      if (!why.empty())
+        return fmt::format("{} {}: {}", arrays == &Outcome::grads ? "gradient" : "output", i, why);
+    }
   }
   return "";
 }

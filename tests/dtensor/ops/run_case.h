@@ -11,7 +11,8 @@
 namespace weft::testing {
 
 // Runs `program` on ranks 0 to the mesh's highest, under NCCL's rules.
-void OnMesh(const DeviceMesh& mesh, DeviceKind device, const std::function<void(World&)>& program);
+void OnMesh(const DeviceMesh& mesh, DeviceKind device, const std::function<void(World&)>& program,
+            bool exact = false);
 
 // `array` on the mesh, in unequal parts where it is Partial.
 DTensor Place(World& world, const Array& array, const DeviceMesh& mesh,
@@ -39,6 +40,10 @@ Outcome RunOnOneDevice(World& world, const OpCase& call);
 std::string Difference(const Array& actual, const Array& expected, double tolerance);
 // The same for everything that a call gave, within the rounding of its narrowest float.
 std::string Difference(const OpCase& call, const Outcome& actual, const Outcome& expected);
+
+// Why they differ in any bit; empty if they do not.
+std::string BitDifference(const Array& actual, const Array& expected);
+std::string BitDifference(const Outcome& actual, const Outcome& expected);
 
 // The call as a `weft op` command line.
 std::string Describe(const OpCase& call, const DeviceMesh& mesh,

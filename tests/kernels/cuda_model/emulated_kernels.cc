@@ -37,6 +37,11 @@
 #include "weft/kernels/builtin/unary.h"
 #include "weft/kernels/builtin/where.h"
 #include "weft/kernels/cuda/cuda_backend.h"
+#include "weft/kernels/exact/bins.h"
+#include "weft/kernels/exact/canonicalize.h"
+#include "weft/kernels/exact/grid_matmul.h"
+#include "weft/kernels/exact/grid_sum.h"
+#include "weft/kernels/exact/scaling.h"
 #include "weft/tests/kernels/conformance/emulated_gpu.h"
 #include "weft/tests/kernels/cuda_model/cuda_model.h"
 
@@ -99,7 +104,9 @@ bool RunBuiltIn(CudaBackend& real, std::string_view name, const void* kernel) {
                    Norm, NormGrad, NormWeightGrad, PlaceRows, Random, Reduce, Rotary,
                    RunningProduct, ScatterAdd, Sgd, SgdOnRows, SmoothedLoss, SmoothedLossGrad,
                    Softmax, SoftmaxGrad, Sort, Special, SpreadTokens, SumSquaresAll, SumTokenRows,
-                   SwiGlu, SwiGluGrad, Tril, Unary, Where>(real, name, kernel);
+                   SwiGlu, SwiGluGrad, Tril, Unary, Where>(real, name, kernel) ||
+         RunByName<AddToBins, Canonicalize, FinishGridSum, GridMatmul, GridSum, LeadingPower,
+                   RaiseBins, RoundBins, ScaleFactor, UnscaleProduct>(real, name, kernel);
 }
 
 }  // namespace

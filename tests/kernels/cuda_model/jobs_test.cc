@@ -39,11 +39,12 @@ struct Run {
   int64_t tokens = 6;
   Sampling sampling;
   int64_t sequence = 10;
+  bool exact = false;
 
   // Trains for two steps, and then generates with the same model.
   Outcome On(const Launcher& launch) const {
     Outcome outcome;
-    launch({.ranks = mesh.size(), .timeout_seconds = 120}, [&](World& world) {
+    launch({.ranks = mesh.size(), .timeout_seconds = 120, .exact = exact}, [&](World& world) {
       Trainer trainer(world, mesh, ModelConfig::Parse(config),
                       {.batch = 4,
                        .sequence = sequence,
@@ -79,6 +80,19 @@ struct Run {
 bool Agree(const Outcome& a, const Outcome& b, double tolerance) {
   return std::ranges::equal(a.figures, b.figures,
                             [&](double x, double y) { return std::abs(x / y - 1) < tolerance; });
+}
+
+TEST_CASE("in exact mode, four modelled GPUs give the bits of one") {
+  const bool routed = GENERATE(false, true);
+  Run run = {.config = routed ? kMixtral : kGpt2, .tokens = 2, .sequence = 4, .exact = true};
+  const Outcome on_cpu = run.OnOneCpu();
+  const CudaModel model({.gpus = 4, .seed = 1});
+  const Outcome alone = run.On(LaunchOnCudaModel);
+  run.mesh = DeviceMesh::Parse(routed ? "ep=2,cp=2" : "fsdp=2,tp=2");
+  const Outcome placed = run.On(LaunchOnCudaModel);
+  CHECK(placed.figures == alone.figures);
+  CHECK(placed.tokens == on_cpu.tokens);
+  CHECK(Agree(placed, on_cpu, 1e-4));
 }
 
 TEST_CASE("a model trains and generates on eight modelled GPUs as on one CPU") {

@@ -37,6 +37,18 @@ std::string Output(const std::string& line, const std::vector<std::string>& more
 
 Json RunJson(const std::string& line) { return Json::Parse(Output(line + " --json"), "stdout"); }
 
+TEST_CASE("an exact job is planned with its own kernels, and gets only advice that it can take") {
+  const std::string job =
+      "weft plan --model llama3-8b --mesh fsdp=4,tp=2 --batch 16 --seq 4096 --exact";
+  std::set<std::string> kernels;
+  const Json plan = RunJson(job);
+  for (const Json& kernel : plan["kernels"].items()) kernels.insert(kernel["name"].AsString());
+  CHECK(kernels.contains("exact_matmul"));
+  CHECK(!kernels.contains("matmul"));
+  CHECK_THAT(Output(job),
+             !ContainsSubstring("--reduce-dtype") && !ContainsSubstring("--microbatches"));
+}
+
 TEST_CASE("nearly all of a bf16 Llama's arithmetic is in NVIDIA's libraries") {
   const auto flops_by_body = [](const std::string& flags) {
     std::map<std::string, double> shares;

@@ -1,0 +1,147 @@
+// A user's own training programs in exact mode.
+
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <cmath>
+
+#include "same_bits.h"
+#include "weft/tests/models/own/small_model.h"
+
+namespace weft::testing {
+namespace {
+
+using Loss = std::function<DTensor(const Values& outputs, const Values& targets)>;
+
+// Returns each step's loss and gradient norm.
+Numbers Steps(TrainingLoop& loop, nn::Module& model, const BatchSource& source) {
+  model.Initialize();
+  Numbers numbers;
+  for (int step = 0; step < 4; ++step) {
+    const StepResult result = loop.Step(source);
+    numbers.insert(numbers.end(), {result.loss, result.grad_norm});
+  }
+  return numbers;
+}
+
+MeshProgram SmallTraining(const std::string& optimizer, bool sparse, DType dtype,
+                          const Loss& loss = nullptr) {
+  return [=](World& world, const DeviceMesh& mesh) {
+    const auto model = SmallModel(sparse);
+    TrainingRecipe recipe = SmallRecipe(optimizer, *model, /*by_row=*/mesh.size() % 3 != 0);
+    if (loss) recipe.loss = loss;
+    recipe.strict = !loss;
+    Job job = SmallJob("dp=1", dtype);
+    job.mesh = mesh;
+    TrainingLoop loop(world, job, *model, recipe);
+    return Steps(loop, *model, SmallBatches());
+  };
+}
+
+const std::vector<const char*> kMeshes = {"dp=1", "dp=2",   "dp=3",
+                                          "tp=3", "fsdp=4", "pp=2,dp=2,fsdp=2,tp=2"};
+
+TEST_CASE("a training loop has the same bits on every mesh with every optimizer") {
+  const std::string optimizer = GENERATE("adamw", "sgd", "adagrad", "muon");
+  const bool sparse = GENERATE(false, true);
+  CAPTURE(optimizer, sparse);
+  CheckSameBitsOn(
+      kMeshes, SmallTraining(optimizer, sparse, optimizer == "sgd" ? DType::kBF16 : DType::kF32));
+}
+
+TEST_CASE("any loss that is a mean over rows has the same bits, and is the ordinary loss") {
+  const Loss loss = [](const Values& outputs, const Values& targets) {
+    const DTensor& logits = outputs.tensor();
+    const DTensor weights = Sin(Cast(
+        Arange(logits.world(), logits.mesh(), 1, 4, Placements(logits.mesh().ndim(), Replicate())),
+        DType::kF32));
+    return 0.3 * MseLoss(logits, Cast(OneHot(targets.tensor(), 3), DType::kF32)) + 0.1 +
+           Mean(weights * weights) +
+           CrossEntropy(logits, targets.tensor(),
+                        {.ignore_index = 1, .weight = weights, .label_smoothing = 0.1}) /
+               7;
+  };
+  const MeshProgram program = SmallTraining("adamw", /*sparse=*/false, DType::kF32, loss);
+  CheckSameBitsOn(kMeshes, program);
+  const Numbers exact = RunOn("dp=3", program), ordinary = RunOn("dp=1", program, /*exact=*/false);
+  for (size_t i = 0; i < ordinary.size(); ++i) CHECK(std::abs(exact[i] / ordinary[i] - 1) < 1e-4);
+}
+
+TEST_CASE("a loss in which rows meet is refused, on one rank too") {
+  const Loss loss = [](const Values& outputs, const Values&) {
+    return Mean(Var(outputs.tensor(), {0}, false, 0));
+  };
+  for (const char* mesh : {"dp=1", "dp=2"}) {
+    CHECK_THROWS_WITH(RunOn(mesh, SmallTraining("adamw", false, DType::kF32, loss)),
+                      Catch::Matchers::ContainsSubstring("mean over rows"));
+  }
+}
+
+// Its first and last layers share their weight.
+std::unique_ptr<nn::Sequential> TiedLayers() {
+  auto model = std::make_unique<nn::Sequential>();
+  std::vector<std::shared_ptr<nn::Linear>> layers;
+  for (int i = 0; i < 4; ++i) {
+    model->Append(fmt::format("linear{}", i),
+                  layers.emplace_back(std::make_shared<nn::Linear>(Shape{9}, Shape{9})));
+    model->Append(fmt::format("tanh{}", i), std::make_shared<nn::Tanh>());
+  }
+  layers.back()->weight().TieTo(layers.front()->weight());
+  return model;
+}
+
+TEST_CASE("plain backward passes have the same bits with DataParallel, FullyShard or neither") {
+  CheckSameBitsOn({"dp=1", "dp=2", "dp=3", "dp=4", "dp=5"}, [](World& world,
+                                                               const DeviceMesh& mesh) {
+    const auto model = TiedLayers();
+    model->Bind(world, mesh);
+    if (mesh.size() > 3)
+      FullyShard(*model, "dp",
+                 {.level = mesh.size() == 4 ? ShardLevel::kOptimizer : ShardLevel::kParameters});
+    model->Initialize();
+    const NamedTensors parameters = nn::NamedParameters(*model);
+    DataParallel reducer(parameters, {"dp"});
+    AdamW optimizer(parameters, {.rate = 0.01});
+    Numbers numbers;
+    for (int step = 0; step < 3; ++step) {
+      for (int part = 0; part < 2; ++part) {
+        if (part == 1 && mesh.size() == 2) reducer.BeforeLastBackward();
+        const DTensor x = Randn(world, mesh, {11, 9}, {Shard(0)});
+        MseLoss((*model)(x), x).Backward();
+      }
+      if (mesh.size() == 2) reducer.Finish();
+      Append(numbers, GradNorm(parameters));
+      optimizer.Step();
+      for (const auto& [name, parameter] : parameters) parameter.SetGrad({});
+    }
+    for (const auto& [name, parameter] : parameters) Append(numbers, parameter);
+    return numbers;
+  });
+}
+
+TEST_CASE("a pipeline gives its microbatches the same bits under every mesh and schedule") {
+  const ScheduleKind kind = GENERATE(ScheduleKind::kGPipe, ScheduleKind::kZeroBubbleV);
+  CheckSameBitsOn({"pp=1,dp=1", "pp=2,dp=1", "pp=2,dp=3"},
+                  [&](World& world, const DeviceMesh& mesh) {
+                    const auto model = TiedLayers();
+                    const std::vector<DeviceMesh> meshes = StageMeshes(mesh, "pp", kind);
+                    const Pipe pipe = Pipe::Balanced(world, *model, meshes);
+                    model->Initialize();
+                    const auto loss = [](const Values& y, const Values& target) {
+                      return MseLoss(y.tensor(), target.tensor());
+                    };
+                    Pipeline pipeline = pipe.Connect({.schedule = kind, .loss = loss});
+                    std::vector<Microbatch> microbatches;
+                    for (const int64_t rows : {5, 3, 7}) {
+                      microbatches.push_back({Randn(world, meshes.front(), {rows, 9}, {Shard(0)}),
+                                              Randn(world, meshes.back(), {rows, 9}, {Shard(0)})});
+                    }
+                    Numbers numbers;
+                    for (const bool reduce : {false, true, true})
+                      Append(numbers, pipeline.Train(microbatches, reduce));
+                    Append(numbers, GradNorm(nn::NamedParameters(*model), {mesh, {"pp"}}));
+                    return numbers;
+                  });
+}
+
+}  // namespace
+}  // namespace weft::testing
