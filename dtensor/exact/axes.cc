@@ -1,5 +1,7 @@
 #include "weft/dtensor/exact/axes.h"
 
+#include "weft/base/error.h"
+
 namespace weft::internal::exact {
 
 MicrobatchScope::MicrobatchScope(Context& context, int64_t rows)
@@ -48,6 +50,16 @@ int64_t CountTerms(const DTensor& x, DimBits dims) {
     count *= size;
   }
   return count;
+}
+
+void CheckDrawHasRows(const Context& context, const Spec& spec, std::string_view op) {
+  const AxisSet rows = RowAxes(context, spec.mesh());
+  if ((AxesSplitting(spec, 1) & rows) == rows) return;
+  if (spec.ndim() > 0 && spec.shape()[0] == context.row_split->rows) return;
+  Fail(
+      "{}: in exact mode a random tensor must have the microbatch's {} rows in its first dim, "
+      "unlike {}",
+      op, context.row_split->rows, spec);
 }
 
 Peers::Peers(const DTensor& beside, AxisSet axes) {

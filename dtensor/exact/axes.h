@@ -49,6 +49,10 @@ Spec PlacedOn(Spec spec, AxisSet axes, const Placement& placement);
 // Returns how many elements a sum over these dims has, or one row's part of it on the RowAxes.
 int64_t CountTerms(const DTensor& x, DimBits dims);
 
+// Throws if `op` draws random numbers for a tensor that lacks the rows of the running microbatch.
+// How often it is drawn would depend on how many rows a microbatch has, and so on the mesh.
+void CheckDrawHasRows(const Context& context, const Spec& spec, std::string_view op);
+
 // This rank and those that differ from it only on some axes.
 class Peers {
  public:

@@ -1,9 +1,35 @@
 #include "weft/dtensor/exact/gradients.h"
 
+#include <set>
+
 #include "weft/base/error.h"
 #include "weft/dtensor/autograd/gradient_layout.h"
 
 namespace weft::internal::exact {
+
+namespace {
+
+// Returns the output of a node that a gradient of `tensor` goes to.
+std::pair<Node*, int> OriginOf(const DTensor& tensor) {
+  std::pair<Node*, int> at = {StateOf(tensor).edge.node.get(), StateOf(tensor).edge.output};
+  while (!at.first->origins.empty() && at.first->hooks.empty()) at = at.first->origins[at.second];
+  return at;
+}
+
+}  // namespace
+
+void SeparateRepeats(std::vector<DTensor>& outputs) {
+  std::set<std::pair<Node*, int>> seen;
+  for (DTensor& output : outputs) {
+    if (!output.defined() || !NeedsRecording({&output, 1}) || seen.insert(OriginOf(output)).second)
+      continue;
+    const DTensor repeated = std::exchange(output, output.Detach());
+    Record("repeated_output", {&repeated, 1}, {&output, 1},
+           [](const std::vector<bool>&, std::span<const DTensor> grads) {
+             return std::vector{grads[0]};
+           });
+  }
+}
 
 void NoteOrigin(const DTensor& result, const DTensor& source) {
   if (!Context::Of(result).is_exact() || result.mesh() != source.mesh() ||
@@ -51,9 +77,7 @@ bool GradientBins::Take(const Node& leaf, const DTensor& grad) {
 }
 
 bool GradientBins::Reaches(const DTensor& tensor) const {
-  std::pair<Node*, int> at = {StateOf(tensor).edge.node.get(), StateOf(tensor).edge.output};
-  while (!at.first->origins.empty() && at.first->hooks.empty()) at = at.first->origins[at.second];
-  return by_leaf_.contains(at.first);
+  return by_leaf_.contains(OriginOf(tensor).first);
 }
 
 void GradientBins::Finish() {

@@ -16,6 +16,10 @@ namespace weft::internal::exact {
 // In exact mode, notes that `result`, the next output of its node, only moves or casts `source`.
 void NoteOrigin(const DTensor& result, const DTensor& source);
 
+// Gives each of a module's outputs a gradient of its own, if some are one tensor. A pipeline that
+// is cut behind the module adds their gradients apart, so every mesh must.
+void SeparateRepeats(std::vector<DTensor>& outputs);
+
 // ConformGrad for exact mode: where the tensor is replicated so is its gradient, the RowAxes aside.
 DTensor Conform(const DTensor& grad, const Spec& tensor);
 

@@ -11,6 +11,7 @@
 #include "weft/base/error.h"
 #include "weft/dtensor/autograd/recompute.h"
 #include "weft/dtensor/context.h"
+#include "weft/dtensor/exact/gradients.h"
 #include "weft/dtensor/scopes.h"
 #include "weft/kernels/trace.h"
 
@@ -121,7 +122,9 @@ Module::Tensors Module::operator()(const Tensors& inputs, const Arguments& argum
   std::optional<internal::ScopedValue<bool>> evaluating;
   if (context.evaluating) evaluating.emplace(*training_, false);
   const TraceSpan span(path_.empty() ? nullptr : here.tracer(), path_, /*is_module=*/true);
-  return ModuleInternals::CallFrom(*this, 0, inputs, arguments);
+  Tensors outputs = ModuleInternals::CallFrom(*this, 0, inputs, arguments);
+  if (context.is_exact()) internal::exact::SeparateRepeats(outputs);
+  return outputs;
 }
 
 DTensor Module::operator()(const DTensor& input, const Arguments& arguments) {

@@ -4,6 +4,7 @@
 
 #include "weft/base/error.h"
 #include "weft/dtensor/context.h"
+#include "weft/dtensor/exact/axes.h"
 #include "weft/dtensor/op.h"
 #include "weft/dtensor/ops/pointwise.h"
 #include "weft/dtensor/ops/shape_ops.h"
@@ -191,6 +192,7 @@ DTensor CastParts(const DTensor& x, DType dtype) {
 DTensor Draw(World& world, const Spec& spec, Distribution distribution) {
   const std::string_view name = distribution == Distribution::kNormal ? "randn" : "rand";
   if (!IsFloat(spec.dtype())) Fail("{}: needs a float dtype, not {}", name, spec);
+  exact::CheckDrawHasRows(Context::Of(world), spec, name);
   const RandomDraw draw = Context::Of(world).NextDraw(name, spec.shape());
   return Generate(world, spec, [&](Device& device, const DTensor& out) {
     device.Run(

@@ -1,4 +1,5 @@
 #include "weft/dtensor/context.h"
+#include "weft/dtensor/exact/axes.h"
 #include "weft/dtensor/ops/neural.h"
 #include "weft/dtensor/ops/row_statistics.h"
 #include "weft/kernels/builtin/random.h"
@@ -32,6 +33,7 @@ struct DropoutOp {
 DTensor Dropout(const DTensor& x, double p) {
   if (!(p >= 0 && p <= 1)) Fail("dropout: p must be from 0 to 1, not {}", p);
   if (p == 0 || internal::Context::Of(x).evaluating) return x.Redistribute(x.spec());
+  internal::exact::CheckDrawHasRows(internal::Context::Of(x), x.spec(), DropoutOp::kName);
   return Apply(DropoutOp{{p}, {internal::Context::Of(x).NextDraw(DropoutOp::kName, x.shape())}}, x);
 }
 

@@ -170,23 +170,33 @@ class TrainingLoop::Parts {
   }
 
   // Exact mode takes the rows one by one, which would change a loss that compares rows or adds
-  // them. This tries two rows both ways, once.
-  void CheckMeanOverRows(const BatchSource& source, int64_t first) {
-    if (!job.exact || job.options.batch < 2 || internal::Context::Of(world).is_dry_run() ||
-        std::exchange(loss_is_checked, true)) {
+  // them. This tries some rows together and apart, until it has seen a finite loss. If a few ranks
+  // share a microbatch, the two must have the same bits. Otherwise two rows must agree within
+  // rounding.
+  void CheckMeanOverRows(const BatchSource& source, int64_t steps, int64_t first, int64_t rows) {
+    constexpr int64_t kMostTried = 16;
+    if (!job.exact || loss_is_checked || rows < 2 || internal::Context::Of(world).is_dry_run())
       return;
-    }
-    const double together =
-        pipeline.Evaluate(Microbatches(source, first, std::vector<int64_t>{2})).Item();
-    const double apart = pipeline.Evaluate(Microbatches(source, first, {1, 1})).Item();
-    const double rounding = job.options.dtype == DType::kF32 ? 1e-4 : 2e-2;
-    if (std::abs(together - apart) > rounding * std::max(1.0, std::abs(together))) {
+    const int64_t usual = job.MicrobatchRows(rows).front();
+    const bool as_usual = usual > 1 && usual <= kMostTried;
+    const int64_t count = as_usual ? usual : 2;
+    const auto loss_of = [&](const std::vector<int64_t>& sizes) {
+      return InStep(steps, [&] {
+        auto& split = internal::Context::Of(world).row_split;
+        const internal::ScopedValue setting(split, as_usual ? split : nullptr);
+        return pipeline.Evaluate(Microbatches(source, first, sizes)).Item();
+      });
+    };
+    const double together = loss_of({count}), apart = loss_of(std::vector<int64_t>(count, 1));
+    const double rounding = as_usual ? 0 : job.options.dtype == DType::kF32 ? 1e-4 : 2e-2;
+    if (std::abs(together - apart) > rounding * std::abs(together)) {
       Fail(
-          "exact mode needs a loss that is a mean over rows that do not meet, but two rows have "
-          "the loss "
-          "{:g} together and the mean loss {:g} apart",
-          together, apart);
+          "exact mode needs a loss that is a mean over rows that do not meet, but {} rows have the "
+          "loss "
+          "{:.9g} together and the mean loss {:.9g} apart",
+          count, together, apart);
     }
+    loss_is_checked = std::isfinite(together) && together != 0;
   }
 
   void RequireLoss() const {
@@ -253,7 +263,7 @@ StepResult TrainingLoop::Step(const BatchSource& source) {
   p.RequireLoss();
   const TrainerOptions& options = p.job.options;
   const int64_t done = steps();
-  p.CheckMeanOverRows(source, p.row_shift + done * options.batch);
+  p.CheckMeanOverRows(source, done, p.row_shift + done * options.batch, options.batch);
   const DTensor loss = p.InStep(done, [&] {
     return p.pipeline.Train(
         p.Microbatches(source, p.row_shift + done * options.batch, options.batch));
@@ -304,6 +314,7 @@ double TrainingLoop::Loss(const BatchSource& source, int64_t first_row,
   p.RequireLoss();
   const int64_t count = rows.value_or(p.job.options.batch);
   if (count < 1) Fail("cannot take the loss of {} rows", count);
+  p.CheckMeanOverRows(source, steps(), first_row, count);
   return p.InStep(steps(), [&] {
     return p.pipeline.Evaluate(p.Microbatches(source, first_row, count)).ItemOr(0.0);
   });

@@ -76,6 +76,67 @@ TEST_CASE("a loss in which rows meet is refused, on one rank too") {
   }
 }
 
+TEST_CASE("a small sum over rows is refused where it would change the bits") {
+  const Loss loss = [](const Values& y, const Values& labels) {
+    return CrossEntropy(y.tensor(), labels.tensor()) + 1e-5 * Sum(Abs(y.tensor()));
+  };
+  CHECK_THROWS_WITH(RunOn("dp=4", SmallTraining("adamw", false, DType::kF32, loss)),
+                    Catch::Matchers::ContainsSubstring("4 rows have the loss"));
+}
+
+// A module with one weight, whose forward pass is a function.
+class Weighted : public nn::Module {
+ public:
+  using Body = std::function<Tensors(const Tensors& inputs, const DTensor& weight)>;
+  explicit Weighted(Body body)
+      : body_(std::move(body)), weight_(AddParameter("weight", {6, 6}, nn::Init::Normal(0.5))) {}
+
+ protected:
+  Tensors Forward(const Tensors& inputs) override { return body_(inputs, *weight_); }
+
+ private:
+  Body body_;
+  nn::Parameter& weight_;
+};
+
+MeshProgram TrainingOf(const std::vector<Weighted::Body>& layers) {
+  return [=](World& world, const DeviceMesh& mesh) {
+    nn::Sequential model;
+    for (size_t i = 0; i < layers.size(); ++i)
+      model.Append(std::to_string(i), std::make_shared<Weighted>(layers[i]));
+    const auto loss = [](const Values& y, const Values&) { return Mean(y.tensor() * y.tensor()); };
+    TrainingLoop loop(world, {mesh, {.batch = 6}}, model, {.loss = loss});
+    const auto row = [](int64_t number) {
+      return std::vector<float>{1, -2, 0.3F, 4, 5, std::sin(number * 1.0F)};
+    };
+    const BatchReader read = [row](const BatchRows& rows) { return rows.Read<float>({6}, row); };
+    return Steps(loop, model, {read, read});
+  };
+}
+
+TEST_CASE("a tensor that a stage returns twice has the gradient that it has in one stage") {
+  const auto twice = [](const DTensors& in, const DTensor& w) {
+    return DTensors(2, Tanh(Linear(in[0], w)));
+  };
+  const auto both = [](const DTensors& in, const DTensor& w) {
+    return DTensors{Sin(in[1]) + Tanh(Linear(in[0], w)) * in[1] + Cos(in[0])};
+  };
+  CheckSameBitsOn({"dp=1", "pp=2"}, TrainingOf({twice, both}));
+}
+
+TEST_CASE("noise for each row is exact, and noise for a weight is refused") {
+  const auto noisy = [](const DTensors& in, const DTensor& w) {
+    return DTensors{
+        Linear(in[0] + Randn(in[0].world(), in[0].mesh(), in[0].shape(), in[0].placements()), w)};
+  };
+  CheckSameBitsOn({"dp=1", "dp=2", "fsdp=4"}, TrainingOf({noisy}));
+  const auto thinned = [](const DTensors& in, const DTensor& w) {
+    return DTensors{Linear(in[0], Dropout(w, 0.3))};
+  };
+  CHECK_THROWS_WITH(RunOn("dp=2", TrainingOf({thinned})),
+                    Catch::Matchers::ContainsSubstring("2 rows in its first dim"));
+}
+
 // Its first and last layers share their weight.
 std::unique_ptr<nn::Sequential> TiedLayers() {
   auto model = std::make_unique<nn::Sequential>();
