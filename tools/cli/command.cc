@@ -189,6 +189,19 @@ std::string Command::name() const {
   return name;
 }
 
+CommandOutline Command::Outline() const {
+  CommandOutline outline = {app_->get_name(), app_->get_description()};
+  for (const CLI::Option* option : app_->get_options()) {
+    for (const std::string& name : option->get_lnames()) {
+      outline.flags.push_back(
+          {"--" + name, option->get_description(), option->get_expected_min() > 0});
+    }
+  }
+  for (const Command& subcommand : state_->subcommands)
+    outline.subcommands.push_back(subcommand.Outline());
+  return outline;
+}
+
 bool Command::Given(const std::string& name) const {
   const CLI::Option* option = app_->get_option_no_throw(name);
   return option != nullptr && option->count() > 0;

@@ -16,6 +16,17 @@ class App;
 
 namespace weft::cli {
 
+// What can follow a command on a command line.
+struct CommandOutline {
+  struct Flag {
+    std::string name, help;  // The name has its dashes.
+    bool takes_value;
+  };
+  std::string name, summary;
+  std::vector<Flag> flags;
+  std::vector<CommandOutline> subcommands;
+};
+
 // One command of the CLI; copies are handles to it. It wraps CLI11 so that only one file pays for
 // compiling it.
 class Command {
@@ -43,6 +54,8 @@ class Command {
 
   // Such as "weft bench dispatch".
   std::string name() const;
+
+  CommandOutline Outline() const;
 
   // Whether the command has this option and the user gave it.
   bool Given(const std::string& name) const;

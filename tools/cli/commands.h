@@ -8,6 +8,7 @@ namespace weft::cli {
 void AddBenchCommand(Command weft);
 void AddCheckpointCommand(Command weft);
 void AddClusterCommand(Command weft);
+void AddCompletionCommand(Command weft);
 void AddDoctorCommand(Command weft);
 void AddEvalCommand(Command weft);
 void AddGenerateCommand(Command weft);

@@ -9,6 +9,7 @@ void AddCommands(Command weft) {
   AddBenchCommand(weft);
   AddCheckpointCommand(weft);
   AddClusterCommand(weft);
+  AddCompletionCommand(weft);
   AddDoctorCommand(weft);
   AddEvalCommand(weft);
   AddGenerateCommand(weft);
