@@ -15,14 +15,16 @@ std::filesystem::path ScratchFolder() {
 }
 
 std::vector<std::string> CaseLines(std::string_view name) {
-  const char* folder = std::getenv("WEFT_CASES");
-  if (folder == nullptr) SKIP("WEFT_CASES is not set, so there are no outside answers to check");
-  std::ifstream file(std::filesystem::path(folder) / name);
-  if (!file) SKIP("WEFT_CASES holds no " << name);
+  const char* const more = std::getenv("WEFT_CASES");
   std::vector<std::string> lines;
-  for (std::string line; std::getline(file, line);) {
-    if (!line.empty()) lines.push_back(line);
+  for (const char* folder : {"tests/data/pytorch_cases", more}) {
+    if (folder == nullptr) continue;
+    std::ifstream file(std::filesystem::path(folder) / name);
+    for (std::string line; std::getline(file, line);) {
+      if (!line.empty()) lines.push_back(line);
+    }
   }
+  if (lines.empty()) SKIP("WEFT_CASES names no folder that holds " << name);
   return lines;
 }
 
