@@ -2,7 +2,7 @@
 
     torch_timings.py cpu|cuda
 
-DTensor runs as two processes of one thread each, over gloo or NCCL. Plain PyTorch then runs as one
+DTensor, FSDP2 and pipelining run as two processes of one thread each, over gloo or NCCL. Plain PyTorch then runs as one
 process with two threads. Nothing is timed under `with torch.device`, which slows every op.
 Inference runs in no_grad with a preallocated key/value cache, attention is the fused kernel, AdamW
 is the fused one, and weights are random: speed does not depend on them.
@@ -21,6 +21,8 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.pipelining import PipelineStage, Schedule1F1B, ScheduleZBVZeroBubble
 from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.experimental import implicit_replication
 from torch.distributed.tensor.parallel import (
@@ -139,6 +141,70 @@ def time_gpt2(device: str, mesh: DeviceMesh | None) -> tuple[float, float]:
     return decode_seconds, best(step, rounds=4)
 
 
+def token_loss(logits: Tensor, ids: Tensor) -> Tensor:
+    return F.cross_entropy(logits.flatten(0, 1), ids.flatten())
+
+
+def time_fsdp(mesh: DeviceMesh) -> float:
+    """Seconds for a training step, with each rank's half of the rows."""
+    model = Gpt2(None)
+    for module in [*model.blocks, model]:
+        fully_shard(module, mesh=mesh)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+    ids = torch.randint(VOCABULARY, (BATCH // mesh.size(), SEQUENCE))
+
+    def step() -> None:
+        optimizer.zero_grad()
+        token_loss(model(ids), ids).backward()
+        optimizer.step()
+
+    return best(step, rounds=4)
+
+
+class Stage(nn.Module):
+    """Some of GPT-2's layers, where the embedding is layer -1 and the head is layer LAYERS."""
+
+    def __init__(self, model: Gpt2, first: int, end: int) -> None:
+        super().__init__()
+        self.embeddings = nn.ModuleList([model.tokens, model.positions] if first < 0 else [])
+        self.blocks = model.blocks[max(first, 0) : end]
+        self.head = nn.Sequential(*([model.norm, model.head] if end > LAYERS else []))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.embeddings:
+            x = self.embeddings[0](x) + self.embeddings[1](torch.arange(x.shape[1]))
+        for block in self.blocks:
+            x = block(x, None)
+        return self.head(x)
+
+
+def time_pipeline(rank: int, v_shaped: bool) -> float:
+    """Seconds for a training step of one row a microbatch. The head weighs about five blocks."""
+    model = Gpt2(None)
+    cuts = [-1, 4, 8, 12, LAYERS + 1] if v_shaped else [-1, 9, LAYERS + 1]
+    numbers = [rank, 3 - rank] if v_shaped else [rank]
+    parts = nn.ModuleList(Stage(model, cuts[i], cuts[i + 1]) for i in numbers)
+    cpu = torch.device("cpu")
+    stages = [PipelineStage(p, i, len(cuts) - 1, cpu) for p, i in zip(parts, numbers, strict=True)]
+    schedule = (
+        ScheduleZBVZeroBubble(stages, BATCH, token_loss)
+        if v_shaped
+        else Schedule1F1B(stages[0], BATCH, token_loss)
+    )
+    optimizer = torch.optim.AdamW(parts.parameters(), lr=1e-4, fused=True)
+    ids = torch.randint(VOCABULARY, (BATCH, SEQUENCE))
+
+    def step() -> None:
+        optimizer.zero_grad()
+        schedule.step(*([ids] if rank == 0 else []), target=ids, return_outputs=False)
+        if not v_shaped:
+            dist.all_reduce(model.tokens.weight.grad)  # Both ranks have a copy of the tied table.
+        optimizer.step()
+        dist.barrier()
+
+    return best(step, rounds=4)
+
+
 def time_dtensor(mesh: DeviceMesh) -> dict[str, float]:
     def sharded(*shape: int) -> DTensor:
         return distribute_tensor(torch.randn(shape), mesh, [Shard(0)])
@@ -180,6 +246,9 @@ def run_rank(rank: int, device: str, ranks: int, folder: str) -> None:
     seconds = time_dtensor(mesh)
     if device == "cpu":
         seconds["decode_tp"], seconds["train_tp"] = time_gpt2(device, mesh)
+        seconds["train_fsdp"] = time_fsdp(mesh)
+        seconds["train_1f1b"] = time_pipeline(rank, v_shaped=False)
+        seconds["train_zbv"] = time_pipeline(rank, v_shaped=True)
     if rank == 0:
         with open(f"{folder}/seconds.json", "w") as file:
             json.dump(seconds, file)
