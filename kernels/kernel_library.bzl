@@ -20,11 +20,15 @@ _source = rule(
 # visible to the rule, so this one lends them to any workspace.
 # buildifier: disable=native-cc-info
 def _private_headers_impl(ctx):
-    return [ctx.attr._library[CcInfo]]
+    return [(ctx.attr._for_cuda if ctx.attr.cuda else ctx.attr._for_host)[CcInfo]]
 
 _private_headers = rule(
     implementation = _private_headers_impl,
-    attrs = {"_library": attr.label(default = "//kernels:instantiate")},
+    attrs = {
+        "cuda": attr.bool(),
+        "_for_cuda": attr.label(default = "//kernels:instantiate_cuda"),
+        "_for_host": attr.label(default = "//kernels:instantiate"),
+    },
 )
 
 def weft_kernel_library(name, kernels, hdrs = [], srcs = [], deps = [], include_prefix = None, **kwargs):
@@ -73,10 +77,11 @@ def weft_kernel_library(name, kernels, hdrs = [], srcs = [], deps = [], include_
             lines = [_CUDA_ENTRY.format(kernel) for kernel in listed],
             **private
         )
+        _private_headers(name = name + "_cuda_headers", cuda = True, **private)
         cuda_objects(
             name = name + "_objects",
             srcs = [name + ".cu"],
-            deps = [name + "_headers", name + "_private_headers"],
+            deps = [name + "_headers", name + "_cuda_headers"],
             **private
         )
         generated.append(name + "_objects")
