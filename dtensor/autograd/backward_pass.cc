@@ -180,11 +180,12 @@ class BackwardPass::State final : GradientSums {
     return &found->second.node->grad;
   }
 
-  static bool AddToSum(const Task& task) {
-    Task* const input = task.inputs[0];
+  bool AddToSum(const Task& task) {
+    const Task* const input = task.inputs[0];
     if (task.node->add_to_sum == nullptr || input == nullptr || !input->active) return false;
-    DTensor& sum = input->grads[task.node->inputs[0].output];
-    return sum.defined() && task.node->add_to_sum(sum, task.grads[0]);
+    DTensor* const sum = Find(0);
+    return sum != nullptr && sum->dtype() == task.grads[0].dtype() &&
+           task.node->add_to_sum(*sum, task.grads[0]);
   }
 
   // Delivers gradients to the active inputs. The node is kept if it has others.

@@ -44,9 +44,9 @@ class Node {
   std::vector<Edge> inputs;  // With no node for an input that needs no gradient.
   std::vector<Spec> outputs;
   BackwardFn backward;  // Null once it has run, unless it is reusable.
-  // Optional, for a node with one output and one input that needs a gradient, the first. If another
-  // node has given that input a gradient already, this may add to it in place of `backward`, and
-  // says whether it did. All ranks must decide alike.
+  // Optional, for a node with one output and one input that needs a gradient, the first. If that
+  // input has a gradient already, from another node or an earlier pass, this may add to it in place
+  // of `backward`, and says whether it did. All ranks must decide alike.
   std::function<bool(DTensor& sum, const DTensor& grad)> add_to_sum;
   // For each output, this may name the leaf that its gradient reaches with no change but a cast.
   // The node must then also run if it is given no gradient at all.

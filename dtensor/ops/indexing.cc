@@ -187,7 +187,8 @@ DTensor LookUpRows(const DTensor& weight, const DTensor& ids, std::optional<int6
   }
   DTensor rows = Apply(PickOp{how}, weight, ids);
   if (rows.requires_grad()) {
-    // A tied head gives the table a gradient first, and a second one would be mostly zeros.
+    // A tied head or an earlier microbatch has given the table a gradient, and a second one would
+    // be mostly zeros.
     internal::StateOf(rows).edge.node->add_to_sum = [how, ids = ids.Detach()](DTensor& sum,
                                                                               const DTensor& grad) {
       return internal::TryApplyInPlace(AddAtOp{how}, sum, ids, grad);

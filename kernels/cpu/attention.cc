@@ -1,266 +1,146 @@
+// Shares attention's heads among the threads. A head that would leave threads idle is cut up.
+
 #include "weft/kernels/builtin/attention.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "weft/kernels/builtin/attention_grad.h"
-#include "weft/kernels/cpu/cpu.h"
-#include "weft/kernels/cpu/dropout_mask.h"
+#include "weft/kernels/cpu/attention_head.h"
 
 namespace weft::kernels {
 namespace {
 
-// The scores of this many queries against all the keys they see are held at a time.
-constexpr int64_t kQueryBlock = 48;
-// Up to this many rows of scores a head, keys and values are read where they lie.
-constexpr int64_t kFewQueries = 8;
+using attention::Head;
+using attention::Share;
 
-// Attention for one (batch, kv_head).
-class Head {
- public:
-  Head(const Cpu& cpu, const AttentionArgs& args, const AttentionTensors& tensors, int64_t number)
-      : cpu_(cpu),
-        args_(args),
-        t_(tensors),
-        mask_(args, tensors),
-        dropout_(cpu.draws, args.dropout, args.place.key),
-        scale_(static_cast<float>(args.scale)),
-        queries_(tensors.query.size(1)),
-        heads_(tensors.query.size(2)),
-        group_(tensors.query.size(3)),
-        dim_(tensors.query.size(4)),
-        batch_(number / heads_),
-        head_(number % heads_),
-        keys_(mask_.KeysOfQueries(batch_, 0, queries_)),
-        // An odd number of cache lines spreads a column over the cache's sets.
-        pitch_((CeilDiv(keys_.size(), int64_t{16}) | 1) * 16) {}
-
-  void Forward(Scratch& scratch) const {
-    // The tiles of the packed form add each sum's terms one by one, as `in_order` asks.
-    const bool few = queries_ * group_ <= kFewQueries && !args_.in_order;
-    few ? ForwardInPlace(scratch) : ForwardPacked(scratch);
-  }
-
-  void Backward(const Tensor& dout, const Tensor& dquery, const Tensor& dkey, const Tensor& dvalue,
-                Scratch& scratch) const {
-    const int64_t rows = std::min(kQueryBlock, queries_), block = rows * dim_;
-    const int64_t all = keys_.size() * dim_;
-    const auto [key, key_t, value_t, dk, dv, query, grad, result, weights, dscores] =
-        scratch.Arrays(all, dim_ * pitch_, dim_ * pitch_, all, all, block, block, block,
-                       rows * pitch_, rows * pitch_);
-    PackKeys(t_.key, key);
-    PackKeysTransposed(t_.key, key_t);
-    PackKeysTransposed(t_.value, value_t);
-    cpu_.maps.fill(0, dk, all);
-    cpu_.maps.fill(0, dv, all);
-    ForQueryBlocks(key, [&](int64_t first, int64_t m, int64_t member, KeyRange keys) {
-      const int64_t n = keys.size(), skipped = keys.begin - keys_.begin;
-      PackQueries(t_.query, first, m, member, query);
-      PackQueries(dout, first, m, member, grad);
-      PackQueries(t_.out, first, m, member, result);
-      cpu_.products.tiled_f32(
-          {m, n, dim_, query, dim_, 1, key_t + skipped, pitch_, weights, pitch_});
-      cpu_.products.tiled_f32(
-          {m, n, dim_, grad, dim_, 1, value_t + skipped, pitch_, dscores, pitch_});
-      for (int64_t r = 0; r < m; ++r) {
-        const KeyRange visible = Visible(first + r).Within(keys);
-        const int64_t at = r * pitch_ + visible.begin - keys.begin;
-        float *const weight = weights + at, *const dscore = dscores + at;
-        const double mean = cpu_.rows.dot(grad + r * dim_, result + r * dim_, dim_);
-        const float shift = t_.log_sum_exp.data<float>()[RowNumber(first + r, member)];
-        const float scale = AddBias(first + r, member, weight);
-        // If the bias hides every key, all scores are -inf, and any finite shift gives zeros.
-        cpu_.rows.sum_exp(weight, scale, shift == -INFINITY ? 0 : shift, weight, visible.size());
-        Drop(first + r, member, dscore);
-        cpu_.rows.scaled_product(weight, dscore, static_cast<float>(mean), scale_, dscore,
-                                 visible.size());
-        Drop(first + r, member, weight);
-        ZeroHidden(first + r, keys, weights + r * pitch_);
-        ZeroHidden(first + r, keys, dscores + r * pitch_);
-      }
-      float *const dks = dk + skipped * dim_, *const dvs = dv + skipped * dim_;
-      cpu_.products.tiled_f32({n, dim_, m, weights, 1, pitch_, grad, dim_, dvs, dim_, dvs, dim_});
-      cpu_.products.tiled_f32({n, dim_, m, dscores, 1, pitch_, query, dim_, dks, dim_, dks, dim_});
-      cpu_.products.tiled_f32(
-          {m, dim_, n, dscores, pitch_, 1, key + skipped * dim_, dim_, result, dim_});
-      for (int64_t r = 0; r < m; ++r) WriteRow(dquery, first + r, member, result + r * dim_);
-    });
-    float* const zeros = result;
-    cpu_.maps.fill(0, zeros, dim_);
-    for (int64_t j = 0; j < dkey.size(1); ++j) {
-      const int64_t at = (j - keys_.begin) * dim_;
-      Floats(dkey).Write(KeyOffset(dkey, j), dim_, keys_.Contains(j) ? dk + at : zeros);
-      Floats(dvalue).Write(KeyOffset(dvalue, j), dim_, keys_.Contains(j) ? dv + at : zeros);
+// How a call's heads are dealt out. Each thread gets as many whole heads, and each of the heads
+// that are left is cut into shares of its queries.
+struct HeadSplit {
+  HeadSplit(const Cpu& cpu, const AttentionArgs& args, const AttentionTensors& t, bool may_cut) {
+    const int64_t heads = t.query.size(0) * t.query.size(2), threads = cpu.workers.threads();
+    // This estimate of a head's work ignores the spans.
+    const int64_t keys =
+        AttentionMask(args, t, nullptr).KeysOfQueries(0, 0, t.query.size(1)).size();
+    cost = t.query.elements() / heads * std::max<int64_t>(keys, 1);
+    if (may_cut && heads % threads != 0) {
+      shares =
+          std::min(threads / (heads % threads), t.query.size(1) / (2 * attention::kQueryBlock));
     }
+    cut = shares > 1 ? heads % threads : 0;
+    whole = heads - cut;
   }
 
- private:
-  // This suits decoding. It multiplies each query's group by the visible keys where they lie.
-  void ForwardInPlace(Scratch& scratch) const {
-    const auto [query, result, scores] =
-        scratch.Arrays(group_ * dim_, group_ * dim_, group_ * pitch_);
-    for (int64_t i = 0; i < queries_; ++i) {
-      const KeyRange keys = Visible(i);
-      const int64_t n = keys.size();
-      const auto start = [&](const Tensor& x) {
-        return x.data<std::byte>() + KeyOffset(x, keys.begin) * SizeOf(x.dtype());
-      };
-      Floats(t_.query).ReadMatrix(QueryOffset(t_.query, i, 0), group_, dim_, t_.query.strides()[3],
-                                  1, query, dim_);
-      cpu_.products.streamed_transposed(
-          {group_, n, dim_, query, dim_, 1, start(t_.key), t_.key.strides()[1], scores, pitch_},
-          t_.key.dtype());
-      for (int64_t member = 0; member < group_; ++member)
-        Weigh(i, member, scores + member * pitch_);
-      cpu_.products.streamed({group_, dim_, n, scores, pitch_, 1, start(t_.value),
-                              t_.value.strides()[1], result, dim_},
-                             t_.value.dtype());
-      for (int64_t member = 0; member < group_; ++member) {
-        WriteRow(t_.out, i, member, result + member * dim_);
-      }
-    }
-  }
-
-  void ForwardPacked(Scratch& scratch) const {
-    const int64_t rows = std::min(kQueryBlock, queries_);
-    const auto [key_t, value, vectors, scores] =
-        scratch.Arrays(dim_ * pitch_, keys_.size() * dim_, rows * dim_, rows * pitch_);
-    PackKeysTransposed(t_.key, key_t);
-    PackKeys(t_.value, value);
-    ForQueryBlocks(value, [&](int64_t first, int64_t m, int64_t member, KeyRange keys) {
-      const int64_t n = keys.size(), skipped = keys.begin - keys_.begin;
-      PackQueries(t_.query, first, m, member, vectors);
-      cpu_.products.tiled_f32(
-          {m, n, dim_, vectors, dim_, 1, key_t + skipped, pitch_, scores, pitch_});
-      for (int64_t r = 0; r < m; ++r) {
-        float* const row = scores + r * pitch_;
-        Weigh(first + r, member, row + (Visible(first + r).Within(keys).begin - keys.begin));
-        ZeroHidden(first + r, keys, row);
-      }
-      cpu_.products.tiled_f32(
-          {m, dim_, n, scores, pitch_, 1, value + skipped * dim_, dim_, vectors, dim_});
-      for (int64_t r = 0; r < m; ++r) WriteRow(t_.out, first + r, member, vectors + r * dim_);
-    });
-  }
-
-  // Calls body(first, m, member, keys) for m queries of one member of the group, which see `keys`
-  // between them. Hidden keys get a weight of 0, which would not hide a NaN or an infinity in the
-  // `packed` vectors that the weights multiply; if there is one, queries go one at a time.
+  // Calls body(head, share, scratch).
   template <typename Body>
-  void ForQueryBlocks(const float* packed, const Body& body) const {
-    const int64_t step =
-        std::isfinite(cpu_.rows.sum(packed, keys_.size() * dim_)) ? kQueryBlock : 1;
-    for (int64_t first = 0; first < queries_; first += step) {
-      const int64_t m = std::min(step, queries_ - first);
-      const KeyRange keys = mask_.KeysOfQueries(batch_, first, m).Within(keys_);
-      for (int64_t member = 0; member < group_; ++member) {
-        body(first, m, member, keys);
-      }
-    }
+  void Run(Cpu& cpu, const Body& body) const {
+    cpu.workers.Split(whole, cost, [&](int64_t begin, int64_t end, Scratch& scratch) {
+      for (int64_t i = begin; i < end; ++i) body(i, Share{}, scratch);
+    });
+    cpu.workers.Split(cut * shares, cost, [&](int64_t begin, int64_t end, Scratch& scratch) {
+      for (int64_t i = begin; i < end; ++i)
+        body(whole + i / shares, Share{i % shares, shares}, scratch);
+    });
   }
 
-  // Turns a row's visible scores into weights, and records its log-sum-exp.
-  void Weigh(int64_t query, int64_t member, float* scores) const {
-    const int64_t n = Visible(query).size();
-    float& log_sum_exp = t_.log_sum_exp.data<float>()[RowNumber(query, member)];
-    log_sum_exp = -INFINITY;
-    if (n == 0) return;
-    const float scale = AddBias(query, member, scores);
-    const float largest = scale * (scale < 0 ? cpu_.rows.min : cpu_.rows.max)(scores, n);
-    if (largest == -INFINITY) return cpu_.maps.fill(0, scores, n);
-    const double sum = cpu_.rows.sum_exp(scores, scale, largest, scores, n);
-    log_sum_exp = largest + std::log(static_cast<float>(sum));
-    cpu_.rows.shift_scale(scores, 0, static_cast<float>(1 / sum), scores, n);
-    Drop(query, member, scores);
-  }
-
-  // If there is a bias, this turns a row's visible dot products into scores. It returns the scale
-  // that the row still needs.
-  float AddBias(int64_t query, int64_t member, float* row) const {
-    if (!t_.bias.defined()) return scale_;
-    const KeyRange keys = Visible(query);
-    const float* bias = t_.bias.data<float>() + QueryOffset(t_.bias, query, member) + keys.begin;
-    cpu_.rows.add_scaled(bias, row, scale_, row, keys.size());
-    return 1;
-  }
-
-  // Applies dropout to a row that has one number for each key that the query sees.
-  void Drop(int64_t query, int64_t member, float* row) const {
-    if (args_.dropout == 0) return;
-    const KeyRange keys = Visible(query);
-    dropout_.Apply(args_.place.first + Offset(args_.place.strides, query, member) + keys.begin, row,
-                   row, keys.size());
-  }
-
-  KeyRange Visible(int64_t query) const { return mask_.VisibleKeys(batch_, query); }
-
-  // Zeroes the numbers of the keys that `query` does not see, in a row that has one for each of
-  // `keys`.
-  void ZeroHidden(int64_t query, KeyRange keys, float* row) const {
-    const KeyRange visible = Visible(query).Within(keys);
-    if (visible.begin > keys.begin) cpu_.maps.fill(0, row, visible.begin - keys.begin);
-    cpu_.maps.fill(0, row + (visible.end - keys.begin), keys.end - visible.end);
-  }
-
-  int64_t Offset(const Dims& strides, int64_t query, int64_t member) const {
-    return batch_ * strides[0] + query * strides[1] + head_ * strides[2] + member * strides[3];
-  }
-  int64_t QueryOffset(const Tensor& x, int64_t query, int64_t member) const {
-    return Offset(x.strides(), query, member);
-  }
-  int64_t KeyOffset(const Tensor& x, int64_t key) const { return Offset(x.strides(), key, 0); }
-  int64_t RowNumber(int64_t query, int64_t member) const {
-    return QueryOffset(t_.log_sum_exp, query, member);
-  }
-
-  FloatArray Floats(const Tensor& x) const { return cpu_.Floats(x); }
-  void PackKeys(const Tensor& x, float* to) const {
-    Floats(x).ReadMatrix(KeyOffset(x, keys_.begin), keys_.size(), dim_, x.strides()[1], 1, to,
-                         dim_);
-  }
-  void PackKeysTransposed(const Tensor& x, float* to) const {
-    Floats(x).ReadMatrix(KeyOffset(x, keys_.begin), dim_, keys_.size(), 1, x.strides()[1], to,
-                         pitch_);
-  }
-  void PackQueries(const Tensor& x, int64_t first, int64_t m, int64_t member, float* to) const {
-    Floats(x).ReadMatrix(QueryOffset(x, first, member), m, dim_, x.strides()[1], 1, to, dim_);
-  }
-  void WriteRow(const Tensor& x, int64_t query, int64_t member, const float* values) const {
-    Floats(x).Write(QueryOffset(x, query, member), dim_, values);
-  }
-
-  const Cpu& cpu_;
-  const AttentionArgs& args_;
-  const AttentionTensors& t_;
-  AttentionMask mask_;
-  DropoutMask dropout_;
-  float scale_;
-  int64_t queries_, heads_, group_, dim_, batch_, head_;
-  KeyRange keys_;  // The keys that any query sees. Packed arrays start at the first of them.
-  int64_t pitch_;  // The distance between rows that have one number for each of those keys.
+  int64_t cost, whole, cut, shares = 1;
 };
 
-template <typename Body>
-void ForHeads(Cpu& cpu, const AttentionArgs& args, const AttentionTensors& t, const Body& body) {
-  const int64_t heads = t.query.size(0) * t.query.size(2);
-  // This estimate of a head's work ignores the spans.
-  const int64_t keys = AttentionMask(args, t, nullptr).KeysOfQueries(0, 0, t.query.size(1)).size();
-  cpu.workers.Split(heads, t.query.elements() / heads * std::max<int64_t>(keys, 1),
-                    [&](int64_t begin, int64_t end, Scratch& scratch) {
-                      for (int64_t i = begin; i < end; ++i) body(Head(cpu, args, t, i), scratch);
-                    });
+// Returns a view of a kernel's scratch memory.
+Tensor ScratchView(const Tensor& beside, float* data, const Shape& shape, const Dims& strides) {
+  return Tensor::Wrap(beside.device(), data, shape, strides, DType::kF32);
+}
+
+// Decoding with few heads gives each thread a run of the keys, of all heads, which lie together in
+// memory. Returns false, and does nothing, if there are too few keys or enough heads.
+bool DecodeByKeys(Cpu& cpu, const AttentionArgs& args, const AttentionTensors& t) {
+  constexpr int64_t kShortestRun = 128;
+  const int64_t heads = t.query.size(0) * t.query.size(2), threads = cpu.workers.threads();
+  if (heads >= 4 * threads || args.dropout > 0 || t.bias.defined()) return false;
+  KeyRange keys = {0, 0};
+  for (int64_t row = 0; row < t.query.size(0); ++row) {
+    keys = keys.Joined(AttentionMask(args, t).KeysOfQueries(row, 0, t.query.size(1)));
+  }
+  const int64_t runs = std::min(threads, keys.size() / kShortestRun);
+  if (runs < 2) return false;
+  const int64_t rows = t.log_sum_exp.elements(), dim = t.query.size(4);
+  const auto [outs, log_sums] = cpu.workers.shared().Arrays(runs * rows * dim, runs * rows);
+  const Tensor all_outs = ScratchView(t.out, outs, t.out.shape(), t.out.strides());
+  const Tensor all_log_sums =
+      ScratchView(t.out, log_sums, t.log_sum_exp.shape(), t.log_sum_exp.strides());
+  cpu.workers.Split(runs, Workers::kGrain, [&](int64_t begin, int64_t end, Scratch& scratch) {
+    for (int64_t run = begin; run < end; ++run) {
+      const int64_t first = keys.begin + keys.size() * run / runs;
+      const int64_t count = keys.begin + keys.size() * (run + 1) / runs - first;
+      AttentionArgs own = args;
+      own.first_key += first;
+      const AttentionTensors part = {
+          t.query,
+          t.key.Narrow(1, first, count),
+          t.value.Narrow(1, first, count),
+          all_outs.AsStrided(all_outs.shape(), all_outs.strides(), run * rows * dim),
+          all_log_sums.AsStrided(all_log_sums.shape(), all_log_sums.strides(), run * rows),
+          t.spans};
+      for (int64_t head = 0; head < heads; ++head) Head(cpu, own, part, head).Forward(scratch);
+    }
+  });
+  const LogSumExpReducer<float> reducer;
+  for (int64_t row = 0; row < rows; ++row) {
+    auto total = reducer.Identity();
+    for (int64_t run = 0; run < runs; ++run)
+      total = reducer(total, {log_sums[run * rows + row], 1});
+    const float log_sum = t.log_sum_exp.data<float>()[row] = total.max + std::log(total.sum);
+    float* const sum = outs + row * dim;
+    for (int64_t run = 0; run < runs && log_sum != -INFINITY; ++run) {
+      const float weight = std::exp(log_sums[run * rows + row] - log_sum);
+      run == 0 ? cpu.rows.shift_scale(sum, 0, weight, sum, dim)
+               : cpu.rows.add_scaled(sum, sum + run * rows * dim, weight, sum, dim);
+    }
+    cpu.Floats(t.out).Write(row * dim, dim, sum);
+  }
+  return true;
 }
 
 }  // namespace
 
 void Attention::RunOnCpu(Cpu& cpu) const {
-  ForHeads(cpu, args, tensors, [](const Head& head, Scratch& scratch) { head.Forward(scratch); });
+  if (Head::ReadsInPlace(args, tensors) && DecodeByKeys(cpu, args, tensors)) return;
+  HeadSplit(cpu, args, tensors, /*may_cut=*/true)
+      .Run(cpu, [&](int64_t head, Share share, Scratch& scratch) {
+        Head(cpu, args, tensors, head, share).Forward(scratch);
+      });
 }
 
+// Each share of a cut head has sums of its own for the keys and values, which are added afterwards.
 void AttentionGrad::RunOnCpu(Cpu& cpu) const {
-  ForHeads(cpu, args, tensors, [&](const Head& head, Scratch& scratch) {
-    head.Backward(dout, dquery, dkey, dvalue, scratch);
+  const HeadSplit split(cpu, args, tensors, /*may_cut=*/!args.in_order);
+  const int64_t keys = dkey.size(1), heads = dkey.size(2), dim = dkey.size(3);
+  float* const parts = cpu.workers.shared().Reserve(split.cut * 2 * split.shares * keys * dim);
+  const auto part_of = [&](int64_t head, int kind, int64_t share) {
+    return parts + (((head - split.whole) * 2 + kind) * split.shares + share) * keys * dim;
+  };
+  split.Run(cpu, [&](int64_t number, Share share, Scratch& scratch) {
+    const Head head(cpu, args, tensors, number, share);
+    if (share.count == 1) return head.Backward(dout, dquery, dkey, dvalue, scratch);
+    const auto view = [&](int kind) {
+      return ScratchView(dkey, part_of(number, kind, share.number), dkey.shape(), {0, dim, 0, 1});
+    };
+    head.Backward(dout, dquery, view(0), view(1), scratch);
   });
+  cpu.workers.Split(
+      split.cut * keys, 2 * split.shares * dim, [&](int64_t begin, int64_t end, Scratch&) {
+        for (int64_t i = begin; i < end; ++i) {
+          const int64_t head = split.whole + i / keys, key = i % keys;
+          for (const int kind : {0, 1}) {
+            float* const sum = part_of(head, kind, 0) + key * dim;
+            for (int64_t share = 1; share < split.shares; ++share) {
+              cpu.Loop(BinaryFn::kAdd)(sum, part_of(head, kind, share) + key * dim, sum, dim);
+            }
+            cpu.Floats(kind == 0 ? dkey : dvalue)
+                .Write(((head / heads * keys + key) * heads + head % heads) * dim, dim, sum);
+          }
+        }
+      });
 }
 
 }  // namespace weft::kernels

@@ -73,6 +73,11 @@ void CopySameDType(Cpu& cpu, const Tensor& x, const Tensor& out) {
                    x.data<std::byte>() + at.of[kSource] * size, count * size);
     });
   }
+  if (x.dtype() == DType::kF32 && target_dim == 0 && layout.strides[0].of[kSource] == 0) {
+    return cpu.ForEachRun(layout, [&](const Offsets& at, int64_t count) {
+      cpu.maps.fill(x.data<float>()[at.of[kSource]], out.data<float>() + at.of[kTarget], count);
+    });
+  }
   // What is neither made of contiguous runs nor a transpose goes element by element.
   if (target_dim < 0 || source_dim < 0 || target_dim == source_dim) {
     return KernelCall(Copy{x, out}).RunPortable(cpu);

@@ -15,6 +15,8 @@ constexpr int64_t kTinyWork = 32 * 32 * 32;
 constexpr int64_t kFewRows = 8;
 // Up to this many rows, turning a round costs less than copying b into tiles.
 constexpr int64_t kTurnedRows = 64;
+// Up to this many terms, adding to a result takes about as long as computing what is added.
+constexpr int64_t kFewTerms = 192;
 // From this many multiply-adds a matrix, oneDNN repays the time that it takes to compile.
 constexpr int64_t kLargeWork = 200 * 200 * 200;
 
@@ -48,18 +50,19 @@ struct Multiplication {
 
   // This is for few rows, where b's rows or columns are contiguous. Threads share out the columns.
   void Streamed() const {
-    constexpr int64_t kUnit = 64;
     const bool by_rows = p.b.row != 1;
+    // Columns that lie apart are dealt out finely, so that the threads finish together.
+    const int64_t unit = by_rows ? 64 : 16;
     // Rows of the result must stay in L1 while b's rows are added to them.
-    const int64_t widest = by_rows ? std::max<int64_t>(8192 / p.m / kUnit, 1) : 1024;
-    const int64_t units = CeilDiv(p.n, kUnit);
-    workers.Split(p.batch * units, kUnit * p.k, [&](int64_t begin, int64_t end, Scratch& scratch) {
-      const int64_t most = std::min(p.n, widest * kUnit);
+    const int64_t widest = by_rows ? std::max<int64_t>(8192 / p.m / unit, 1) : 4096;
+    const int64_t units = CeilDiv(p.n, unit);
+    workers.Split(p.batch * units, unit * p.k, [&](int64_t begin, int64_t end, Scratch& scratch) {
+      const int64_t most = std::min(p.n, widest * unit);
       const auto [left, sums, start] = scratch.Arrays(p.m * p.k, p.m * most, most);
       for (int64_t count = 0; begin < end; begin += count) {
         count = std::min({widest, end - begin, units - begin % units});
-        const int64_t i = begin / units, column = begin % units * kUnit;
-        const int64_t n = std::min(count * kUnit, p.n - column);
+        const int64_t i = begin / units, column = begin % units * unit;
+        const int64_t n = std::min(count * unit, p.n - column);
         FloatArray(maps, a).ReadMatrix(i * p.a.batch, p.m, p.k, p.a.row, p.a.column, left, p.k);
         const simd::Product<float> product = {
             p.m,
@@ -104,7 +107,10 @@ void Matmul::RunOnCpu(Cpu& cpu) const {
   if (p.m <= kTurnedRows && p.m < p.n && p.k > 0 && p.batch == 1 && !accumulate && p.b.row == 1) {
     return TurnedMatmul(cpu.maps, cpu.products, cpu.workers, p, a, b, bias, out);
   }
-  const bool suits_onednn = work >= kLargeWork && !cpu.products.beats_onednn && !(p.wide && p.bias);
+  // oneDNN reads the result in a pass of its own, which halves its speed when the sums are short.
+  const bool adds_few_terms = accumulate && p.k <= kFewTerms && p.dtype == DType::kF32;
+  const bool suits_onednn =
+      work >= kLargeWork && !adds_few_terms && !cpu.products.beats_onednn && !(p.wide && p.bias);
   if (suits_onednn && cpu.onednn.Run(cpu.workers, p, a, b, bias, out)) return;
   blocked();
 }

@@ -39,7 +39,7 @@ bool IsPlain(const MatmulProblem::Strides& s, int64_t rows, int64_t columns) {
 struct BlockGrid {
   BlockGrid(const MatmulProblem& p, int threads) {
     // Each block packs its operands again, so only large ones are cut to even out slowed threads.
-    constexpr int64_t kUnit = 32, kLargeBlock = 512 * 512, kMostBlocksPerThread = 4;
+    constexpr int64_t kUnit = 32, kLargeBlock = 1024 * 1024, kMostBlocksPerThread = 4;
     const int64_t each = p.batch * p.m * p.n / threads / kLargeBlock;
     const int64_t blocks =
         threads == 1 ? 1 : threads * std::clamp<int64_t>(each, 1, kMostBlocksPerThread);

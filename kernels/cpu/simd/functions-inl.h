@@ -28,11 +28,29 @@ HWY_INLINE V Sign(V x) {
   return hn::IfThenElseZero(hn::Gt(hn::Abs(x), Splat(0)), hn::CopySignToAbs(Splat(1), x));
 }
 
+// Returns e^x for x from -104 to 100.
+HWY_INLINE V BoundedExponential(V x) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  // With x = n ln 2 + r, this is Taylor's series in r times 2^n, which is one instruction here.
+  constexpr float kHighLn2 = std::numbers::ln2_v<float>, kLowLn2 = std::numbers::ln2 - kHighLn2;
+  const V n = hn::Round(hn::Mul(x, Splat(std::numbers::log2e_v<float>)));
+  const V r = hn::NegMulAdd(n, Splat(kLowLn2), hn::NegMulAdd(n, Splat(kHighLn2), x));
+  V series = Splat(1.0F / 5040);
+  HWY_UNROLL(7)
+  for (const float factorial : {720.0F, 120.0F, 24.0F, 6.0F, 2.0F, 1.0F, 1.0F}) {
+    series = hn::MulAdd(series, r, Splat(1 / factorial));
+  }
+  return hn::MulByFloorPow2(series, n);
+#else
+  return hn::Exp(kFloats, x);
+#endif
+}
+
 HWY_INLINE V Exponential(V x) {
   // Masked scores are common. Skipping them spares the processor its slow path for subnormals.
   const auto vanishes = hn::Lt(x, Splat(-104));
   const V safe = hn::IfThenZeroElse(vanishes, hn::Min(x, Splat(100)));
-  return KeepNaN(x, hn::IfThenZeroElse(vanishes, hn::Exp(kFloats, safe)));
+  return KeepNaN(x, hn::IfThenZeroElse(vanishes, BoundedExponential(safe)));
 }
 
 HWY_INLINE V Logarithm(V x) {

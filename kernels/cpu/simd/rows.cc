@@ -80,7 +80,7 @@ int64_t Find(const float* x, float value, int64_t n) {
   return n;
 }
 
-double SumExp(const float* x, float scale, float shift, float* out, int64_t n) {
+HWY_FLATTEN double SumExp(const float* x, float scale, float shift, float* out, int64_t n) {
   return SumOf(n, [&](int64_t i, auto step) HWY_ATTR {
     // Not fused: the largest product must cancel a shift that was rounded from it.
     const V term = Exponential(hn::Sub(hn::Mul(Get(step, x + i), Splat(scale)), Splat(shift)));

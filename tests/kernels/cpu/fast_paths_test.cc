@@ -280,6 +280,25 @@ TEST_CASE("attention agrees when decoding and in blocks, and never sees a hidden
   }
 }
 
+TEST_CASE("a head that several threads share gives the same attention") {
+  // queries, keys, first query. Many queries are cut into shares, and one query's keys into runs.
+  for (const Dims& size : {Dims{200, 210, 3}, Dims{1, 600, 590}, Dims{2, 600, 100}}) {
+    for (const double dropout : {0.0, 0.3}) {
+      const int64_t queries = size[0], keys = size[1];
+      AttentionArgs args = {.scale = 0.2, .first_query = size[2], .dropout = dropout};
+      args.place = {5, 3, ContiguousStrides({1, queries, 1, 1, keys})};
+      Compare({.roundings = 64, .dtypes = {DType::kF32}}, [&](Run& run) {
+        const Shape shape = {1, queries, 1, 1, 20}, of_keys = {1, keys, 1, 20};
+        const AttentionTensors t = {run.Input(shape), run.Input(of_keys), run.Input(of_keys),
+                                    run.Output(shape), run.WideOutput(shape.Slice(0, 4))};
+        run.Call(Attention{args, t});
+        run.Call(AttentionGrad{args, t, run.Input(shape), run.Output(shape), run.Output(of_keys),
+                               run.Output(of_keys)});
+      });
+    }
+  }
+}
+
 TEST_CASE("random numbers follow the stream, and a shard has the whole's bits") {
   Compare({.roundings = 0, .dtypes = {DType::kF32}}, [](Run& run) {
     // The counter's low word wraps around within this.
