@@ -65,6 +65,12 @@ void InputFile::ReadAt(int64_t offset, int64_t bytes, void* out) const {
   }
 }
 
+std::string InputFile::ReadStart(int64_t most) const {
+  std::string bytes(std::min(size_, most), '\0');
+  ReadAt(0, std::ssize(bytes), bytes.data());
+  return bytes;
+}
+
 uint32_t InputFile::Checksum(int64_t offset, int64_t bytes) const {
   constexpr int64_t kChunk = 1 << 20;
   uint32_t crc = 0;

@@ -37,6 +37,9 @@ class InputFile {
   // Fills all of `out`, or throws.
   void ReadAt(int64_t offset, int64_t bytes, void* out) const;
 
+  // Returns the first bytes of the file, but no more than `most`.
+  std::string ReadStart(int64_t most) const;
+
   // The CRC-32C of a range of the file.
   uint32_t Checksum(int64_t offset, int64_t bytes) const;
 

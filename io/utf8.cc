@@ -43,12 +43,6 @@ size_t CountCharacters(std::string_view text) {
   return simdutf::count_utf8(text.data(), text.size());
 }
 
-std::u32string ToUtf32(std::string_view text) {
-  std::u32string out(text.size(), 0);
-  out.resize(simdutf::convert_utf8_to_utf32(text.data(), text.size(), out.data()));
-  return out;
-}
-
 std::string ToUtf8(std::u32string_view text) {
   std::string out(4 * text.size(), 0);
   out.resize(simdutf::convert_utf32_to_utf8(text.data(), text.size(), out.data()));

@@ -18,8 +18,7 @@ std::string_view TrimPartialUtf8(std::string_view text);
 
 size_t CountCharacters(std::string_view text);
 
-// The argument of each conversion must be valid.
-std::u32string ToUtf32(std::string_view text);
+// `text` must be valid.
 std::string ToUtf8(std::u32string_view text);
 
 // Makes text from a file fit for a one-line message: in quotes, escaped, and cut if it is long.

@@ -93,9 +93,7 @@ std::string FileLocator::ReadSmall(std::string_view name) const {
   if (file->size() > kMaxSmallFileBytes) {
     Fail("{} is too large: the limit is {} MiB", file->path(), kMaxSmallFileBytes >> 20);
   }
-  std::string contents(file->size(), '\0');
-  file->ReadAt(0, file->size(), contents.data());
-  return contents;
+  return file->ReadStart(file->size());
 }
 
 void FileLocator::CheckChecksum(const Manifest::File& file, uint32_t checksum) const {

@@ -30,11 +30,8 @@ bool IsShardOfWeft(const std::string& path) {
 }
 
 bool ResemblesManifest(const std::string& path) {
-  if (!IsFile(path)) return false;
-  const InputFile file(path);
-  std::string start(std::min<int64_t>(file.size(), 256), '\0');
-  file.ReadAt(0, std::ssize(start), start.data());
-  return start.find(Manifest::kFormat) != std::string::npos;
+  return IsFile(path) &&
+         InputFile(path).ReadStart(256).find(Manifest::kFormat) != std::string::npos;
 }
 
 // Returns the manifest that counts, unless it is missing or damaged.

@@ -49,12 +49,7 @@ bool LiesIn(const fs::path& path, const fs::path& folder) {
   return Resolve(path).string().starts_with((Resolve(folder) / "").string());
 }
 
-std::string StartOf(const std::string& path) {
-  const internal::InputFile file(path);
-  std::string start(std::min<int64_t>(file.size(), 128), '\0');
-  file.ReadAt(0, std::ssize(start), start.data());
-  return start;
-}
+std::string StartOf(const std::string& path) { return internal::InputFile(path).ReadStart(128); }
 
 bool IsFileOfFolder(const FlagPath& output, const fs::path& folder) {
   const std::string& path = output.path;

@@ -10,7 +10,6 @@
 
 #include "weft/comm/launch.h"
 #include "weft/io/file.h"
-#include "weft/io/utf8.h"
 #include "weft/models/data/data_reader.h"
 #include "weft/models/data/plain_text.h"
 #include "weft/models/data/row_order.h"
@@ -107,7 +106,7 @@ TEST_CASE("documents read the same however they were saved, and from several fil
   const DataSet expected = OpenRows({FileWith("a.jsonl", clean)}, {48, true});
   const size_t middle = clean.find('\n', clean.size() / 2);
   std::string utf16 = "\xFF\xFE";
-  for (const char32_t c : internal::ToUtf32(clean)) utf16 += Bytes(std::vector{char16_t(c)});
+  for (const char16_t c : std::filesystem::path(clean).u16string()) utf16 += Bytes(std::vector{c});
   const std::vector<std::string> variants[] = {
       {FileWith("A.JSONL", "\xEF\xBB\xBF" + absl::StrReplaceAll(clean, {{"\n", "\r\n \r\n"}}))},
       {FileWith("a.ndjson", absl::StrReplaceAll(clean, {{"\n", "\r"}}))},
