@@ -21,7 +21,7 @@
 namespace weft::cli {
 namespace {
 
-struct Options {
+struct ScheduleFlags {
   std::string name, load, cost;
   int ranks = 0, microbatches = 0, stages_per_rank = 0;
   bool csv = false, comms = false, json = false;
@@ -62,7 +62,7 @@ ScheduleCosts ParseCosts(std::string_view text) {
           .hop = [time = hop.value_or(0)](const Hop&) { return time; }};
 }
 
-Schedule ChooseSchedule(const Command& command, const Options& options) {
+Schedule ChooseSchedule(const Command& command, const ScheduleFlags& options) {
   if (command.Given("--load")) {
     for (const char* other : {"name", "--ranks", "--microbatches", "--stages-per-rank"}) {
       if (command.Given(other))
@@ -129,7 +129,7 @@ void PrintReport(const Schedule& schedule, const Timeline& timeline) {
              timeline.makespan, 100 * timeline.bubble, std::ranges::max(peaks));
 }
 
-void Run(const Command& command, const Options& options) {
+void Run(const Command& command, const ScheduleFlags& options) {
   const ScheduleCosts costs = ParseCosts(options.cost);
   const Schedule schedule = ChooseSchedule(command, options);
   const auto format = options.comms ? ScheduleFormat::kComputeComms : ScheduleFormat::kComputeOnly;
@@ -146,7 +146,7 @@ void Run(const Command& command, const Options& options) {
 }  // namespace
 
 void AddScheduleCommand(Command weft) {
-  const auto options = std::make_shared<Options>();
+  const auto options = std::make_shared<ScheduleFlags>();
   Command command = weft.Subcommand("schedule", "Draw, time, check or export a pipeline schedule",
                                     "weft schedule zbv --ranks 4 --microbatches 8");
   command.Option("name", options->name, "gpipe, 1f1b, interleaved, interleaved-zb, zbv or forward")
