@@ -17,7 +17,7 @@ DTensor LookUpInPlace(const DTensor& table, const DTensor& ids, std::optional<in
     return padding ? Embedding(table, at, *padding) : Embedding(table, at);
   };
   // A lookup adds nothing up, so in exact mode it may mix the rows of a microbatch.
-  const internal::exact::MicrobatchScope any_rows(Context::Of(table), 0);
+  const internal::exact::MicrobatchScope any_rows(internal::Context::Of(table), 0);
   if (ids.mesh() != table.mesh()) return look_up(ids);  // The op says what is wrong.
   Spec sent = ids.spec();
   for (int axis = 0; axis < ids.mesh().ndim(); ++axis) {

@@ -18,8 +18,8 @@ WEFT_INLINE To BitsAs(From from) {
 }
 
 WEFT_INLINE bool IsFiniteNumber(double x) {
-  return x - x == 0;
-}  // NOLINT(misc-redundant-expression)
+  return x - x == 0;  // NOLINT(misc-redundant-expression)
+}
 
 // Rounds a result to T. Every NaN becomes the same one, because the sign and payload of a NaN
 // depend on the order in which a sum met its terms.
